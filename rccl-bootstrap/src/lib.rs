@@ -1,0 +1,1 @@
+//! How ranks find each other, and how they learn that one has failed.

@@ -1,0 +1,1 @@
+//! Element types, and one small interface over HIP, CUDA and the host.

@@ -1,0 +1,1 @@
+//! Runs plans and point-to-point transfers on a GPU.

@@ -1,0 +1,1 @@
+//! The GPU kernels, their argument layouts, and the SIMD reductions of the host.

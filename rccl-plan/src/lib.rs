@@ -1,0 +1,1 @@
+//! Collective algorithms as data, with their verifier and cost model.

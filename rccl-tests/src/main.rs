@@ -1,0 +1,3 @@
+//! Whole-system tests of the built library, through its C ABI.
+
+fn main() {}

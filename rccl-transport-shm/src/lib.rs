@@ -1,0 +1,1 @@
+//! Shared host memory between the ranks of a node.

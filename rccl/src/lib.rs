@@ -1,0 +1,1 @@
+//! Collective communication for GPUs and CPUs, compatible with RCCL and NCCL.
