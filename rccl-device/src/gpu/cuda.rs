@@ -1,0 +1,167 @@
+//! NVIDIA's driver API, 12.0 and later. Work runs in each device's primary context, which is the
+//! one that the CUDA runtime and the frameworks above it use.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::os::fd::AsRawFd;
+use std::ptr;
+
+use libloading::os::unix::Library;
+
+use super::api::{self, Api, Opaque, Symbol, call, table};
+use super::vendor::{Description, Vendor};
+use super::{Gpu, Launch, Stream, vmm};
+use crate::{Backend, Handle, Region, Result};
+
+pub(super) const LIBRARIES: &[&str] = &["libcuda.so.1"];
+
+const ATTRIBUTE_MULTIPROCESSORS: c_int = 16;
+const ATTRIBUTE_CAPABILITY_MAJOR: c_int = 75;
+const ATTRIBUTE_CAPABILITY_MINOR: c_int = 76;
+const LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION: c_int = 6;
+
+/// `CUlaunchAttribute`.
+#[repr(C)]
+pub(super) struct LaunchAttribute {
+    id: c_int,
+    value: [u64; 8],
+}
+
+/// `CUlaunchConfig`.
+#[repr(C)]
+pub(super) struct LaunchConfig {
+    grid: [c_uint; 3],
+    block: [c_uint; 3],
+    shared_bytes: c_uint,
+    stream: Opaque,
+    attributes: *const LaunchAttribute,
+    attribute_count: c_uint,
+}
+
+table!(Own {
+    error_text(c_int, *mut *const c_char) = "cuGetErrorString";
+    primary_context(*mut Opaque, c_int) = "cuDevicePrimaryCtxRetain";
+    get_context(*mut Opaque) = "cuCtxGetCurrent";
+    set_context(Opaque) = "cuCtxSetCurrent";
+    context_device(*mut c_int) = "cuCtxGetDevice";
+    stream_id(Opaque, *mut u64) = "cuStreamGetId";
+    launch(*const LaunchConfig, Opaque, *const *const c_void, *const c_void) = "cuLaunchKernelEx";
+    copy(usize, usize, usize, Opaque) = "cuMemcpyAsync";
+});
+
+pub(super) struct Cuda {
+    api: Api,
+    own: Own,
+}
+
+impl Cuda {
+    pub(super) fn new(library: &'static Library) -> Result<Self> {
+        let backend = Backend::Cuda;
+        Ok(Self { api: Api::find(library, backend)?, own: Own::find(library, backend)? })
+    }
+
+    fn attribute(&self, attribute: c_int, index: c_int) -> Result<c_int> {
+        let mut value = 0;
+        // SAFETY: the output is a local.
+        unsafe { call!(self, self.api.device_attribute, &mut value, attribute, index)? };
+        Ok(value)
+    }
+
+    fn current_context(&self) -> Result<Opaque> {
+        let mut context = 0;
+        // SAFETY: the output is a local.
+        unsafe { call!(self, self.own.get_context, &mut context)? };
+        Ok(context)
+    }
+}
+
+impl Vendor for Cuda {
+    fn api(&self) -> &Api {
+        &self.api
+    }
+
+    fn explain(&self, code: c_int) -> String {
+        let mut text = ptr::null();
+        // SAFETY: on success the driver points the local at a static C string.
+        unsafe {
+            match (self.own.error_text.function)(code, &mut text) {
+                0 => CStr::from_ptr(text).to_string_lossy().into_owned(),
+                _ => "unknown".to_owned(),
+            }
+        }
+    }
+
+    fn describe(&self, index: c_int) -> Result<Description> {
+        let major = self.attribute(ATTRIBUTE_CAPABILITY_MAJOR, index)?;
+        let minor = self.attribute(ATTRIBUTE_CAPABILITY_MINOR, index)?;
+        Ok(Description {
+            architecture: format!("sm_{major}{minor}"),
+            compute_units: self.attribute(ATTRIBUTE_MULTIPROCESSORS, index)? as usize,
+        })
+    }
+
+    fn current_device(&self) -> Result<c_int> {
+        let mut index = 0;
+        if self.current_context()? != 0 {
+            // SAFETY: the output is a local.
+            unsafe { call!(self, self.own.context_device, &mut index)? };
+        }
+        Ok(index)
+    }
+
+    fn context(&self, index: c_int) -> Result<Opaque> {
+        let mut context = 0;
+        // SAFETY: the output is a local. The reference is held for the life of the process.
+        unsafe { call!(self, self.own.primary_context, &mut context, index)? };
+        Ok(context)
+    }
+
+    fn switch(&self, context: Opaque) -> Result<Opaque> {
+        let previous = self.current_context()?;
+        if previous != context {
+            // SAFETY: a retained primary context, or what was current on this thread before.
+            unsafe { call!(self, self.own.set_context, context)? };
+        }
+        Ok(previous)
+    }
+
+    unsafe fn stream_id(&self, stream: Stream) -> Result<Option<u64>> {
+        let mut id = 0;
+        // SAFETY: the caller vouches for the stream; the output is a local.
+        unsafe { call!(self, self.own.stream_id, stream.0, &mut id)? };
+        Ok(Some(id))
+    }
+
+    unsafe fn launch(&self, launch: &Launch<'_>, stream: Stream) -> Result<()> {
+        let early = LaunchAttribute {
+            id: LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION,
+            value: [1, 0, 0, 0, 0, 0, 0, 0],
+        };
+        let config = LaunchConfig {
+            grid: [launch.blocks, 1, 1],
+            block: [launch.threads, 1, 1],
+            shared_bytes: 0,
+            stream: stream.0,
+            attributes: &early,
+            attribute_count: launch.early.into(),
+        };
+        let arguments = [launch.arguments.as_ptr().cast()];
+        let kernel = launch.kernel.function;
+        // SAFETY: the caller's contract; the driver copies the arguments before it returns.
+        unsafe { call!(self, self.own.launch, &config, kernel, arguments.as_ptr(), ptr::null()) }
+    }
+
+    unsafe fn copy(&self, to: usize, from: usize, bytes: usize, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's contract. Unified addressing tells host from device.
+        unsafe { call!(self, self.own.copy, to, from, bytes, stream.0) }
+    }
+
+    fn allocate_shared(&self, gpu: &'static Gpu, bytes: usize) -> Result<(Region, Handle)> {
+        vmm::allocate(gpu, bytes, api::ALLOCATION_PINNED)
+    }
+
+    fn open(&self, gpu: &'static Gpu, handle: &Handle) -> Result<Region> {
+        let (descriptor, bytes) = handle.as_descriptor()?;
+        // SAFETY: CUDA takes the descriptor itself in place of a pointer.
+        unsafe { vmm::import(gpu, descriptor.as_raw_fd() as usize, bytes) }
+    }
+}

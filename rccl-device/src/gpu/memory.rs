@@ -1,0 +1,87 @@
+//! A GPU as a [`Device`].
+
+use super::api::{self, call};
+use super::{Current, Gpu, OwnedStream};
+use crate::{Device, DeviceInfo, Handle, Region, Result};
+
+impl Device for &'static Gpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Region> {
+        let (vendor, api) = (self.vendor, self.api());
+        self.outside_capture(|current| {
+            let mut address = 0;
+            // SAFETY: the output is a local, and the memory is freed once, after its last use.
+            let owner = unsafe {
+                call!(vendor, api.allocate, &mut address, bytes.max(1))?;
+                self.on_drop(move || call!(vendor, api.free, address))
+            };
+            current.zeroed(Region::new(address, bytes, owner))
+        })
+    }
+
+    fn allocate_shared(&self, bytes: usize) -> Result<(Region, Handle)> {
+        self.outside_capture(|current| {
+            let (region, handle) = self.vendor.allocate_shared(self, bytes)?;
+            Ok((current.zeroed(region)?, handle))
+        })
+    }
+
+    fn open(&self, handle: &Handle) -> Result<Region> {
+        self.outside_capture(|_| self.vendor.open(self, handle))
+    }
+
+    fn map_host(&self, memory: Region) -> Result<Region> {
+        let (vendor, api) = (self.vendor, self.api());
+        let (host, bytes) = (memory.address(), memory.bytes());
+        self.outside_capture(|_| {
+            let mut address = 0;
+            // SAFETY: the release owns `memory`, so the pages stay mapped while they are pinned.
+            unsafe {
+                call!(vendor, api.host_register, host, bytes, api::HOST_REGISTER_PORTABLE_MAPPED)?;
+                let pinned =
+                    self.on_drop(move || call!(vendor, api.host_unregister, memory.address()));
+                call!(vendor, api.host_device_address, &mut address, host, 0)?;
+                Ok(Region::new(address, bytes, pinned))
+            }
+        })
+    }
+
+    unsafe fn copy(&self, to: usize, from: usize, bytes: usize) -> Result<()> {
+        self.outside_capture(|current| {
+            let stream = current.housekeeping()?;
+            // SAFETY: the caller's contract, and the copy has ended when we return.
+            unsafe { self.vendor.copy(to, from, bytes, stream.handle())? };
+            stream.synchronize()
+        })
+    }
+}
+
+impl Current {
+    fn zeroed(&self, region: Region) -> Result<Region> {
+        let (gpu, stream) = (self.gpu, self.housekeeping()?);
+        // SAFETY: the range is the new region's, and the fill has ended when we return.
+        unsafe {
+            call!(
+                gpu.vendor,
+                gpu.api().fill,
+                region.address(),
+                0,
+                region.bytes(),
+                stream.handle().0
+            )?
+        };
+        stream.synchronize()?;
+        Ok(region)
+    }
+
+    fn housekeeping(&self) -> Result<&'static OwnedStream> {
+        if let Some(stream) = self.gpu.housekeeping.get() {
+            return Ok(stream);
+        }
+        let stream = self.create_stream()?;
+        Ok(self.gpu.housekeeping.get_or_init(|| stream))
+    }
+}

@@ -1,0 +1,102 @@
+//! The CPU as a device. Its shared memory is a sealed memfd, so nothing outlives the last mapping
+//! and the size of `/dev/shm` does not matter.
+
+use std::os::fd::OwnedFd;
+use std::sync::LazyLock;
+use std::{ptr, thread};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{self, MemfdFlags, SealFlags};
+
+use crate::{Backend, Device, DeviceInfo, Error, Fp8Format, Handle, Region, Result};
+
+/// The CPU and its ordinary memory.
+#[derive(Clone, Copy, Debug)]
+pub struct Host;
+
+impl Device for Host {
+    fn info(&self) -> &DeviceInfo {
+        static INFO: LazyLock<DeviceInfo> = LazyLock::new(|| DeviceInfo {
+            backend: Backend::Host,
+            index: 0,
+            name: "CPU".to_owned(),
+            bus_id: String::new(),
+            architecture: std::env::consts::ARCH.to_owned(),
+            compute_units: thread::available_parallelism().map_or(1, usize::from),
+            fp8: Fp8Format::Ocp,
+        });
+        &INFO
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Region> {
+        let map = MmapOptions::new().len(bytes).map_anon().map_err(Error::system("mmap"))?;
+        Ok(region(map.into()))
+    }
+
+    fn allocate_shared(&self, bytes: usize) -> Result<(Region, Handle)> {
+        let file = fs::memfd_create("rccl", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+            .map_err(Error::system("memfd_create"))?;
+        fs::ftruncate(&file, bytes as u64).map_err(Error::system("ftruncate"))?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
+            .map_err(Error::system("fcntl(F_ADD_SEALS)"))?;
+        Ok((map(&file, bytes)?, Handle::of_descriptor(file, bytes)))
+    }
+
+    fn open(&self, handle: &Handle) -> Result<Region> {
+        let (file, bytes) = handle.as_descriptor()?;
+        // Touching a page past a file's end raises SIGBUS.
+        let sealed = fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
+        let length = fs::fstat(file).map_err(Error::system("fstat"))?.st_size as usize;
+        if !sealed || length < bytes {
+            return Err(Error::BadHandle("it is not a sealed memfd of the stated length"));
+        }
+        map(file, bytes)
+    }
+
+    fn map_host(&self, memory: Region) -> Result<Region> {
+        Ok(memory)
+    }
+
+    unsafe fn copy(&self, to: usize, from: usize, bytes: usize) -> Result<()> {
+        // SAFETY: the caller vouches that both ranges are valid and disjoint.
+        unsafe { ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
+        Ok(())
+    }
+}
+
+fn map(file: &OwnedFd, bytes: usize) -> Result<Region> {
+    MmapOptions::new().len(bytes).map_raw(file).map(region).map_err(Error::system("mmap"))
+}
+
+fn region(map: MmapRaw) -> Region {
+    Region::new(map.as_ptr() as usize, map.len(), map)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shared_memory_outlives_the_region_that_made_it() {
+        let (first, handle) = Host.allocate_shared(4096).unwrap();
+        let second = Host.open(&handle).unwrap();
+        let (sent, mut received) = (0x1234_5678_u32, 0_u32);
+        // SAFETY: four bytes of a live region and of a local.
+        unsafe { Host.copy(first.address(), &raw const sent as usize, 4).unwrap() };
+        drop((first, handle));
+        // SAFETY: as above.
+        unsafe { Host.copy(&raw mut received as usize, second.address(), 4).unwrap() };
+        assert_eq!(received, sent);
+    }
+
+    #[test]
+    fn a_handle_that_could_raise_sigbus_is_refused() {
+        let unsealed = fs::memfd_create("test", MemfdFlags::CLOEXEC).unwrap();
+        fs::ftruncate(&unsealed, 8192).unwrap();
+        let short = Host.allocate_shared(4096).unwrap().1.descriptor.unwrap();
+        for file in [unsealed, short] {
+            let refusal = Host.open(&Handle::of_descriptor(file, 8192)).unwrap_err();
+            assert!(matches!(refusal, Error::BadHandle(_)), "{refusal}");
+        }
+    }
+}
