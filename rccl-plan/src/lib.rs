@@ -1,1 +1,19 @@
-//! Collective algorithms as data, with their verifier and cost model.
+//! Collective algorithms as data, with their verifier and cost model. Nothing here does I/O.
+//!
+//! A [`Call`] says what the user wants. A [`Plan`] says how one rank does its part, whatever the
+//! size. The executors, the verifier and the cost model all read the same plans.
+
+mod algorithm;
+mod call;
+mod cost;
+mod fault;
+mod plan;
+
+pub use algorithm::Algorithm;
+pub use call::{Call, Collective, Direction, LocalCopy, Scalar, Signature, Transfer, Work};
+pub use cost::{Cost, Fabric, Machine};
+pub use fault::{Fault, Progress};
+pub use plan::{Chunks, Cut, Place, Plan, Step};
+
+/// The most ranks that one node may hold, so that a set of them fits in a `u64`.
+pub const MAX_NODE_RANKS: usize = 64;

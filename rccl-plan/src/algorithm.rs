@@ -1,0 +1,163 @@
+//! The algorithms. Each one folds in rank order, so all of them give the same bits.
+
+use crate::{Collective, Cut, Place, Plan, Step};
+
+/// A way to run a collective within a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    /// Every block goes straight to the ranks that need it.
+    OneShot,
+    /// Each rank completes one shard of the result, and the others fetch it from there.
+    TwoShot,
+}
+
+impl Algorithm {
+    /// Every algorithm, indexed by its discriminant.
+    pub const ALL: [Self; 2] = [Self::OneShot, Self::TwoShot];
+
+    /// The part of `rank`, or `None` if the algorithm does not serve this collective and size.
+    pub fn plan(
+        self,
+        collective: Collective,
+        rank: usize,
+        ranks: usize,
+        root: usize,
+    ) -> Option<Plan> {
+        let part = Part { collective, rank, ranks, root };
+        match self {
+            Self::OneShot if ranks == 1 => Some(part.alone()),
+            Self::OneShot => Some(part.one_shot()),
+            Self::TwoShot => part.two_shot(),
+        }
+    }
+}
+
+struct Part {
+    collective: Collective,
+    rank: usize,
+    ranks: usize,
+    root: usize,
+}
+
+impl Part {
+    fn alone(&self) -> Plan {
+        let step =
+            Step { reduces: self.collective.reduces(), ..copy(0, self.input(0), [self.output(0)]) };
+        Plan { cut: Cut::Blocks, stages: 1, cells: 0, steps: vec![step] }
+    }
+
+    /// A block that several ranks need is written once, to its owner's cell, and they all read it.
+    /// A block for one rank is written to a cell of that rank's.
+    fn one_shot(&self) -> Plan {
+        use Collective::*;
+        let Self { collective, rank, ranks, root } = *self;
+        let shared = matches!(collective, AllReduce | Broadcast | AllGather);
+        let blocks = |rank| collective.blocks(rank, ranks, root);
+        let (sends, receives) = (|rank| blocks(rank).0 > 0, |rank| blocks(rank).1 > 0);
+        let input_for = |to| self.input(if blocks(rank).0 > 1 { to } else { 0 });
+        let output_from = |from| self.output(if blocks(rank).1 > 1 { from } else { 0 });
+        let cell = |from, to| match collective {
+            _ if shared => Place::Cell { rank: from, index: 0 },
+            Scatter => Place::Cell { rank: to, index: 0 },
+            _ => self.inbox(from, to),
+        };
+        let source = |from| if from == rank { input_for(rank) } else { cell(from, rank) };
+
+        let mut steps = Vec::new();
+        let keeps_own = sends(rank) && receives(rank) && !collective.reduces();
+        if sends(rank) && shared {
+            let own = keeps_own.then(|| output_from(rank));
+            steps.push(copy(0, self.input(0), [cell(rank, rank)].into_iter().chain(own)));
+        } else if sends(rank) {
+            let peers = self.peers().filter(|&to| receives(to));
+            steps.extend(peers.map(|to| copy(0, input_for(to), [cell(rank, to)])));
+            steps.extend(keeps_own.then(|| copy(0, input_for(rank), [output_from(rank)])));
+        }
+        if receives(rank) && collective.reduces() {
+            steps.push(reduce(1, (0..ranks).map(source), [self.output(0)]));
+        } else if receives(rank) {
+            let peers = self.peers().filter(|&from| sends(from));
+            steps.extend(peers.map(|from| copy(1, source(from), [output_from(from)])));
+        }
+        let cells = if shared || collective == Scatter { 1 } else { ranks - 1 };
+        Plan { cut: Cut::Blocks, stages: 2, cells, steps }
+    }
+
+    fn two_shot(&self) -> Option<Plan> {
+        let Self { collective, rank, ranks, root } = *self;
+        if ranks < 2
+            || !matches!(
+                collective,
+                Collective::AllReduce | Collective::Reduce | Collective::Broadcast
+            )
+        {
+            return None;
+        }
+        let blocks = |rank| collective.blocks(rank, ranks, root);
+        let inboxes = if collective.reduces() { ranks - 1 } else { 1 };
+        let inbox = |from, to| match collective.reduces() {
+            true => self.inbox(from, to),
+            false => Place::Cell { rank: to, index: 0 },
+        };
+        let finished = |rank| Place::Cell { rank, index: inboxes };
+        let source = |from| if from == rank { self.input(rank) } else { inbox(from, rank) };
+        let (sends, receives) = (blocks(rank).0 > 0, blocks(rank).1 > 0);
+        // The root of a broadcast has every shard already.
+        let has_all = sends && !collective.reduces();
+
+        let mut steps = Vec::new();
+        for to in self.peers().filter(|_| sends) {
+            let own = has_all.then(|| self.output(to));
+            steps.push(copy(0, self.input(to), [inbox(rank, to)].into_iter().chain(own)).of(to));
+        }
+        let wanted =
+            self.peers().any(|peer| blocks(peer).1 > 0 && (collective.reduces() || peer != root));
+        let targets =
+            wanted.then(|| finished(rank)).into_iter().chain(receives.then(|| self.output(rank)));
+        steps.push(match collective.reduces() {
+            true => reduce(1, (0..ranks).map(source), targets).of(rank),
+            false => copy(1, source(root), targets).of(rank),
+        });
+        for from in self.peers().filter(|_| receives && !has_all) {
+            steps.push(copy(2, finished(from), [self.output(from)]).of(from));
+        }
+        Some(Plan { cut: Cut::Shards(ranks), stages: 3, cells: inboxes + 1, steps })
+    }
+
+    /// The other ranks, starting with the next, so that the ranks do not all start on one link.
+    fn peers(&self) -> impl Iterator<Item = usize> {
+        (1..self.ranks).map(|distance| (self.rank + distance) % self.ranks)
+    }
+
+    /// The one of its `ranks - 1` cells that `to` keeps for `from`.
+    fn inbox(&self, from: usize, to: usize) -> Place {
+        Place::Cell { rank: to, index: (from + self.ranks - to - 1) % self.ranks }
+    }
+
+    fn input(&self, chunk: usize) -> Place {
+        Place::Input { rank: self.rank, chunk }
+    }
+
+    fn output(&self, chunk: usize) -> Place {
+        Place::Output { rank: self.rank, chunk }
+    }
+}
+
+fn copy(stage: usize, source: Place, targets: impl IntoIterator<Item = Place>) -> Step {
+    Step { reduces: false, ..reduce(stage, [source], targets) }
+}
+
+fn reduce(
+    stage: usize,
+    sources: impl IntoIterator<Item = Place>,
+    targets: impl IntoIterator<Item = Place>,
+) -> Step {
+    let (sources, targets) = (Vec::from_iter(sources), Vec::from_iter(targets));
+    Step { stage, chunk: 0, reduces: true, sources, targets }
+}
+
+impl Step {
+    fn of(self, chunk: usize) -> Self {
+        Self { chunk, ..self }
+    }
+}

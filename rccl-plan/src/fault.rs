@@ -1,0 +1,30 @@
+//! What an executor can say about work that has stopped or stalled.
+
+use crate::Signature;
+
+/// Why an executor gave up. It is final: later work ends at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Fault {
+    /// It was told to.
+    Aborted,
+    /// `peer` made another call as its collective number `sequence`, counted from 0.
+    Mismatch { peer: usize, sequence: u64, ours: Signature, theirs: Signature },
+    /// `peer` sent a message of `sent` bytes to a receive of `expected`.
+    Length { peer: usize, sent: usize, expected: usize },
+    /// The work needs `peer`, which has finished and left.
+    Departed { peer: usize },
+}
+
+/// How far an executor has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// The ranks that it has been waiting for, for more than a moment, one bit each.
+    pub waiting_for: u64,
+    /// The collectives that it had finished when that wait began.
+    pub sequence: u64,
+    /// The collective that waits, or `None` if sends and receives do.
+    pub call: Option<Signature>,
+    /// Changes whenever such a wait begins, so that two looks can tell one long wait from many.
+    pub stalls: u64,
+}
