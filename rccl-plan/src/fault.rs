@@ -14,6 +14,8 @@ pub enum Fault {
     Length { peer: usize, sent: usize, expected: usize },
     /// The work needs `peer`, which has finished and left.
     Departed { peer: usize },
+    /// Reading straight from the buffer of `peer` failed with the system's error `errno`.
+    Unreadable { peer: usize, errno: i32 },
 }
 
 /// How far an executor has come.
