@@ -1,0 +1,169 @@
+//! Buffers between guard bytes, in each kind of memory that a caller may pass.
+
+mod allocation;
+
+use std::cell::{Cell, OnceCell};
+use std::fmt::Display;
+use std::ops::Range;
+use std::rc::Rc;
+
+use self::allocation::Allocation;
+use super::abi::Ptr;
+use super::{Device, Stream};
+use crate::reference::{Image, Type};
+
+const GUARD: usize = 64;
+/// Buffers are filled and checked in pieces, so that a huge one needs no second copy.
+const PIECE: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(crate) enum Memory {
+    Plain,
+    Pinned,
+    Managed,
+    /// The byte before the buffer is inaccessible.
+    AfterFence,
+    /// The byte after the buffer is inaccessible.
+    BeforeFence,
+}
+
+/// Hands out a rank's buffers. Most are cut from arenas, since allocating on a GPU is slow and may
+/// wait for running kernels.
+pub(crate) struct Heap {
+    stream: Rc<Stream>,
+    plain: Arena,
+    pinned: OnceCell<Arena>,
+    managed: OnceCell<Arena>,
+}
+
+impl Heap {
+    pub(crate) fn new(device: Device) -> Self {
+        let stream =
+            Rc::new(if device.is_gpu() { Stream::new(device) } else { Stream::null(device) });
+        let plain = Arena::new(&stream, Memory::Plain, 256 << 20);
+        Self { stream, plain, pinned: OnceCell::new(), managed: OnceCell::new() }
+    }
+
+    /// The stream on which buffers are filled and read. On the host it is the null stream.
+    pub(crate) fn stream(&self) -> &Stream {
+        &self.stream
+    }
+
+    /// A plain buffer that holds `image`.
+    pub(crate) fn filled(&self, image: &Image) -> Buffer {
+        let buffer = self.buffer(Memory::Plain, image.dtype, image.count, 0);
+        buffer.write(image);
+        buffer
+    }
+
+    /// Room for `count` elements, `offset` bytes past a 64-byte boundary unless a fence decides.
+    pub(crate) fn buffer(
+        &self,
+        memory: Memory,
+        dtype: Type,
+        count: usize,
+        offset: usize,
+    ) -> Buffer {
+        let bytes = count * dtype.size();
+        let (before, after) = match memory {
+            Memory::AfterFence => (0, GUARD),
+            Memory::BeforeFence => (GUARD, 0),
+            _ => (GUARD + offset, GUARD),
+        };
+        let whole = before + bytes + after;
+        let small_arena = || Arena::new(&self.stream, memory, 16 << 20);
+        let cut = match memory {
+            Memory::Plain => self.plain.cut(whole),
+            Memory::Pinned => self.pinned.get_or_init(small_arena).cut(whole),
+            Memory::Managed => self.managed.get_or_init(small_arena).cut(whole),
+            Memory::AfterFence | Memory::BeforeFence => None,
+        };
+        let (allocation, start) = cut.unwrap_or_else(|| {
+            let own = Allocation::new(&self.stream, memory, whole);
+            let start = if memory == Memory::BeforeFence { own.len() - whole } else { 0 };
+            (Rc::new(own), start)
+        });
+        Buffer { allocation, guarded: start..start + whole, data: start + before, dtype, count }
+    }
+}
+
+struct Arena {
+    allocation: Rc<Allocation>,
+    used: Cell<usize>,
+}
+
+impl Arena {
+    fn new(stream: &Rc<Stream>, memory: Memory, bytes: usize) -> Self {
+        Self { allocation: Rc::new(Allocation::new(stream, memory, bytes)), used: Cell::new(0) }
+    }
+
+    /// Starts again from the bottom whenever all buffers are gone.
+    fn cut(&self, bytes: usize) -> Option<(Rc<Allocation>, usize)> {
+        let start = if Rc::strong_count(&self.allocation) == 1 { 0 } else { self.used.get() };
+        (start + bytes <= self.allocation.len()).then(|| {
+            self.used.set((start + bytes).next_multiple_of(256));
+            (Rc::clone(&self.allocation), start)
+        })
+    }
+}
+
+pub(crate) struct Buffer {
+    allocation: Rc<Allocation>,
+    /// The bytes of the allocation that the elements and their guards take.
+    guarded: Range<usize>,
+    /// The byte of the allocation at which the elements start.
+    data: usize,
+    pub(crate) dtype: Type,
+    pub(crate) count: usize,
+}
+
+impl Buffer {
+    /// The address of an element.
+    pub(crate) fn at(&self, index: usize) -> Ptr {
+        assert!(index <= self.count);
+        self.allocation.at(self.data + index * self.dtype.size())
+    }
+
+    /// Writes `image`, and poison wherever it says nothing.
+    pub(crate) fn write(&self, image: &Image) {
+        let mut bytes = Vec::new();
+        for (piece, first) in self.pieces() {
+            image.render(first, piece.len(), &mut bytes);
+            self.allocation.write(piece.start, &bytes);
+        }
+        self.allocation.stream.wait();
+    }
+
+    /// Panics unless the buffer holds `image`, and poison wherever that says nothing.
+    pub(crate) fn expect(&self, image: &Image, name: impl Display) {
+        let (mut got, mut wanted) = (Vec::new(), Vec::new());
+        for (piece, first) in self.pieces() {
+            got.resize(piece.len(), 0);
+            self.allocation.read(piece.start, &mut got);
+            image.render(first, piece.len(), &mut wanted);
+            if let Some(difference) = image.difference(first, &got, &wanted) {
+                panic!("{name}: {difference}");
+            }
+        }
+    }
+
+    pub(crate) fn read(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.count * self.dtype.size()];
+        self.allocation.read(self.data, &mut bytes);
+        bytes
+    }
+
+    /// Queues a copy of the elements of `source`.
+    pub(crate) fn copy_from(&self, source: &Buffer, stream: &Stream) {
+        let bytes = self.count * self.dtype.size();
+        self.allocation.copy(self.data, &source.allocation, source.data, bytes, stream);
+    }
+
+    /// Each piece's bytes, and the index of its first element, which is negative in a guard.
+    fn pieces(&self) -> impl Iterator<Item = (Range<usize>, isize)> {
+        self.guarded.clone().step_by(PIECE).map(|start| {
+            let first = (start as isize - self.data as isize) / self.dtype.size() as isize;
+            (start..self.guarded.end.min(start + PIECE), first)
+        })
+    }
+}
