@@ -1,3 +1,66 @@
-//! Development tasks.
+//! What a developer repeats: `cargo xtask --help`.
 
-fn main() {}
+mod dist;
+mod dist_tests;
+mod exports;
+mod header;
+mod kernels;
+mod test;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+
+use crate::kernels::Images;
+
+/// Builds and tests RCCL in Rust.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Compile the kernels for every GPU, and list their sizes
+    Kernels,
+    /// Generate rccl-capi/include/rccl.h
+    Header {
+        /// Write nothing, and fail if the file is stale
+        #[arg(long)]
+        check: bool,
+    },
+    /// Build the libraries, headers and `rccl` command in target/dist
+    Dist {
+        /// Leave out the GPU kernels, and so fetch no compiler
+        #[arg(long)]
+        host_only: bool,
+    },
+    /// Run every test that needs no GPU
+    Test {
+        /// Run the long and the large tests at full size (needs about 18 GB)
+        #[arg(long)]
+        soak: bool,
+    },
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = Shell::new()?;
+    sh.change_dir(root());
+    match task {
+        Task::Kernels => kernels::run(&sh),
+        Task::Header { check } => header::run(&sh, check),
+        Task::Dist { host_only } => {
+            dist::run(&sh, if host_only { Images::None } else { Images::All })
+        }
+        Task::Test { soak } => test::run(&sh, soak),
+    }
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies in the workspace")
+}
+
+/// A path in cargo's build folder.
+fn target(path: &str) -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into())).join(path)
+}

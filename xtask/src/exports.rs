@@ -1,0 +1,39 @@
+//! The names that the libraries export.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+pub(crate) type Names = BTreeSet<String>;
+
+pub(crate) fn of(sh: &Shell, library: &Path) -> Result<Names> {
+    let table = cmd!(sh, "nm --dynamic --defined-only --portability {library}").quiet().read()?;
+    Ok(table.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect())
+}
+
+/// The names in `xtask/exports.txt`, with an alias for each that is marked `+p`.
+pub(crate) fn listed() -> Names {
+    let lines = include_str!("../exports.txt").lines();
+    let names = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let with_alias = |line: &str| match line.strip_suffix(" +p") {
+        Some(name) => vec![name.to_owned(), format!("p{name}")],
+        None => vec![line.to_owned()],
+    };
+    names.flat_map(with_alias).collect()
+}
+
+/// The C functions in the first column of the tables in a description's "Functions" section.
+pub(crate) fn described_in(markdown: &str) -> Names {
+    let section = markdown.split("\n## ").find(|section| section.starts_with("2. Functions"));
+    let rows = section.unwrap_or_default().lines().filter(|row| !row.contains("C++ linkage"));
+    let cells = rows.filter_map(|row| row.strip_prefix('|')?.split('|').next());
+    cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).map(str::to_owned).collect()
+}
+
+pub(crate) fn ensure_none_missing(wanted: &Names, found: &Names, problem: &str) -> Result<()> {
+    let missing: Vec<_> = wanted.difference(found).collect();
+    ensure!(missing.is_empty(), "{problem}: {missing:?}");
+    Ok(())
+}

@@ -1,0 +1,30 @@
+//! Runs every test that needs no GPU.
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::kernels::{self, Images};
+use crate::{dist, dist_tests, header, target};
+
+pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
+    let mut not_run = vec!["the tests on a GPU: see docs/testing.md".to_owned()];
+    if !kernels::configure(sh, Images::AtHand)? {
+        not_run.push("the build of every GPU's kernels: run `cargo xtask kernels`".to_owned());
+    }
+    if !soak {
+        not_run.push("the full forms of the long and the large tests: needs --soak".to_owned());
+    }
+
+    header::run(sh, true)?;
+    cmd!(sh, "cargo test --workspace").run()?;
+    dist::run(sh, Images::AtHand)?;
+    let failures = dist_tests::run(sh, &mut not_run)?;
+    ensure!(failures == 0, "{failures} tests of target/dist failed");
+
+    let (library, soak) = (target("dist/lib/librccl.so"), soak.then_some("--soak"));
+    cmd!(sh, "cargo run --release --package rccl-tests -- --library {library} {soak...}").run()?;
+
+    println!("Everything that ran has passed. Not run:");
+    not_run.iter().for_each(|what| println!("- {what}"));
+    Ok(())
+}
