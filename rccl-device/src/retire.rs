@@ -23,13 +23,14 @@ fn queue() -> MutexGuard<'static, Queue> {
 }
 
 /// Queues its release when dropped.
-pub(crate) struct Retiring {
+pub struct Retiring {
     release: Option<Box<dyn FnOnce() + Send + Sync>>,
     owner: u32,
 }
 
 impl Retiring {
-    pub(crate) fn new(release: impl FnOnce() + Send + Sync + 'static) -> Self {
+    /// `release` runs in the background once the result is dropped, but never in a forked child.
+    pub fn new(release: impl FnOnce() + Send + Sync + 'static) -> Self {
         Self { release: Some(Box::new(release)), owner: process::id() }
     }
 }

@@ -1,1 +1,17 @@
 //! The GPU kernels, their argument layouts, and the SIMD reductions of the host.
+//!
+//! The kernels are one HIP C++ source in `hip/`, which the build script compiles for AMD and NVIDIA
+//! when it finds a clang. There are four kinds:
+//!
+//! | Kernel | Arguments | Runs |
+//! |---|---|---|
+//! | `rccl_packets_TYPE` | [`layout::PacketArgs`] | small collectives, with the flag in the data |
+//! | `rccl_plan_TYPE` | [`layout::PlanArgs`] | any plan |
+//! | `rccl_transfers` | [`layout::TransferArgs`] | a group's sends and receives |
+//! | `rccl_upload` | [`layout::UploadArgs`] | before it, if the group is long |
+
+pub mod host;
+mod images;
+pub mod layout;
+
+pub use images::{IMAGES, Image};

@@ -17,6 +17,7 @@ pub(super) const LIBRARIES: &[&str] = &["libcuda.so.1"];
 const ATTRIBUTE_MULTIPROCESSORS: c_int = 16;
 const ATTRIBUTE_CAPABILITY_MAJOR: c_int = 75;
 const ATTRIBUTE_CAPABILITY_MINOR: c_int = 76;
+const FUNCTION_PTX_TARGET: c_int = 5;
 const LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION: c_int = 6;
 
 /// `CUlaunchAttribute`.
@@ -44,6 +45,7 @@ table!(Own {
     set_context(Opaque) = "cuCtxSetCurrent";
     context_device(*mut c_int) = "cuCtxGetDevice";
     stream_id(Opaque, *mut u64) = "cuStreamGetId";
+    function_attribute(*mut c_int, c_int, Opaque) = "cuFuncGetAttribute";
     launch(*const LaunchConfig, Opaque, *const *const c_void, *const c_void) = "cuLaunchKernelEx";
     copy(usize, usize, usize, Opaque) = "cuMemcpyAsync";
 });
@@ -131,6 +133,15 @@ impl Vendor for Cuda {
         Ok(Some(id))
     }
 
+    fn starts_early(&self, function: Opaque) -> Result<bool> {
+        let mut target = 0;
+        // SAFETY: modules are never unloaded; the output is a local.
+        unsafe {
+            call!(self, self.own.function_attribute, &mut target, FUNCTION_PTX_TARGET, function)?
+        };
+        Ok(target >= 90)
+    }
+
     unsafe fn launch(&self, launch: &Launch<'_>, stream: Stream) -> Result<()> {
         let early = LaunchAttribute {
             id: LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION,
@@ -142,7 +153,7 @@ impl Vendor for Cuda {
             shared_bytes: 0,
             stream: stream.0,
             attributes: &early,
-            attribute_count: launch.early.into(),
+            attribute_count: launch.kernel.starts_early.into(),
         };
         let arguments = [launch.arguments.as_ptr().cast()];
         let kernel = launch.kernel.function;

@@ -14,11 +14,14 @@ pub struct Module(Opaque);
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
     pub(super) function: Opaque,
+    pub(super) starts_early: bool,
     /// How many of its largest blocks one compute unit can run at once.
     pub blocks_per_unit: usize,
 }
 
 /// One launch of a kernel whose only parameter is a structure.
+///
+/// From sm_90 on it may start before the previous kernel has ended, and has to wait for that itself.
 #[derive(Debug)]
 pub struct Launch<'a> {
     /// What to run.
@@ -29,8 +32,6 @@ pub struct Launch<'a> {
     pub threads: u32,
     /// The structure's bytes.
     pub arguments: &'a [u8],
-    /// The kernel itself waits for the one before it, so it may be started early.
-    pub early: bool,
 }
 
 impl Current {
@@ -57,7 +58,8 @@ impl Current {
             call!(vendor, api.module_function, &mut function, module.0, name.as_ptr())?;
             call!(vendor, api.occupancy, &mut blocks, function, threads as c_int, 0)?;
         }
-        Ok(Kernel { function, blocks_per_unit: blocks as usize })
+        let starts_early = vendor.starts_early(function)?;
+        Ok(Kernel { function, starts_early, blocks_per_unit: blocks as usize })
     }
 
     /// Enqueues a kernel.

@@ -88,7 +88,16 @@ impl Current {
     /// `stream` is live.
     pub unsafe fn record(&self, event: &Event, stream: Stream) -> Result<()> {
         // SAFETY: the caller's contract.
-        unsafe { call!(self.gpu.vendor, self.gpu.api().event_record, event.handle, stream.0) }
+        unsafe { self.record_raw(event.handle, stream) }
+    }
+
+    /// [`Self::record`] for somebody's `hipEvent_t` or `cudaEvent_t`.
+    ///
+    /// # Safety
+    /// `event` and `stream` are live.
+    pub unsafe fn record_raw(&self, event: usize, stream: Stream) -> Result<()> {
+        // SAFETY: the caller's contract.
+        unsafe { call!(self.gpu.vendor, self.gpu.api().event_record, event, stream.0) }
     }
 
     /// Holds back later work on `stream` until the last record of `event` is reached.

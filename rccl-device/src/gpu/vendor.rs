@@ -35,6 +35,11 @@ pub(super) trait Vendor: Send + Sync {
     /// `stream` is live.
     unsafe fn stream_id(&self, stream: Stream) -> Result<Option<u64>>;
 
+    /// Whether a kernel was compiled to wait for the one before it by itself.
+    fn starts_early(&self, _function: Opaque) -> Result<bool> {
+        Ok(false)
+    }
+
     /// # Safety
     /// As for [`Current::launch`](super::Current::launch).
     unsafe fn launch(&self, launch: &Launch<'_>, stream: Stream) -> Result<()>;

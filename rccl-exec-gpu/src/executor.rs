@@ -1,0 +1,249 @@
+//! One rank's device state, from init to teardown, and the submission of a group.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{ptr, thread};
+
+use rccl_device::gpu::{Current, Event, Kernel, Launch, Stream};
+use rccl_device::retire::{self, Retiring};
+use rccl_device::{Device, Gpu, Region};
+use rccl_kernels::layout::{Lane, MAX_LANES, MAX_RANKS, State, Team};
+use rccl_plan::Work;
+
+use crate::collective::Collectives;
+use crate::kernels::Kernels;
+use crate::order::Order;
+use crate::transfers::{TABLE_BYTES, Transfers};
+use crate::{Monitor, Options, Result};
+
+/// Offsets in [`Resident::memory`], after the [`State`].
+const TABLE: usize = size_of::<State>();
+const PROGRAMS: usize = TABLE + TABLE_BYTES;
+
+/// What a stopped kernel still touches. A graph that has captured one keeps this alive, so it can
+/// be replayed, to no effect, or destroyed after its communicator has gone.
+pub(crate) struct Resident {
+    pub(crate) gpu: &'static Gpu,
+    /// The end of the latest work.
+    pub(crate) finished: Event,
+    memory: Region,
+    status: Region,
+    /// Has a clone for each graph.
+    graphs: Arc<()>,
+}
+
+impl Resident {
+    /// What a graph holds.
+    pub(crate) fn hold(self: &Arc<Self>) -> impl Send + Sync + use<> {
+        (Arc::clone(self), Arc::clone(&self.graphs))
+    }
+
+    pub(crate) fn has_graphs(&self) -> bool {
+        Arc::strong_count(&self.graphs) > 1
+    }
+
+    fn write(&self, offset: usize, bytes: &[u8]) -> rccl_device::Result<()> {
+        assert!(offset + bytes.len() <= self.memory.bytes());
+        // SAFETY: the range is within our memory. Kernels that run meanwhile read only whole words
+        // of it, atomically.
+        unsafe {
+            self.gpu.copy(self.memory.address() + offset, bytes.as_ptr() as usize, bytes.len())
+        }
+    }
+
+    /// Returns once no kernel will touch scratch memory again, or the GPU has failed.
+    fn quiesce(&self) -> rccl_device::Result<()> {
+        if self.has_graphs() || !self.finished.is_reached()? {
+            self.write(offset_of!(State, stopped), &1_u64.to_ne_bytes())?;
+        }
+        while !self.finished.is_reached()? {
+            thread::sleep(Duration::from_micros(200));
+        }
+        Ok(())
+    }
+}
+
+/// One rank of one communicator on a GPU. Dropping it stops its kernels and then frees its memory,
+/// in the background.
+pub struct Executor {
+    /// First, so that the kernels have left before anything else is released.
+    _teardown: Retiring,
+    resident: Arc<Resident>,
+    kernels: &'static Kernels,
+    team: Team,
+    collectives: Collectives,
+    transfers: Transfers,
+    order: Order,
+    monitor: Monitor,
+}
+
+impl Executor {
+    /// `scratch` has every rank's [`scratch_bytes`](crate::scratch_bytes), zeroed and mapped for `gpu`.
+    pub fn new(gpu: &'static Gpu, options: &Options, scratch: Vec<Region>) -> Result<Self> {
+        assert!((1..=MAX_LANES).contains(&options.max_blocks));
+        assert!(options.ranks == 1 || scratch.len() == options.ranks);
+        assert!(scratch.iter().all(|region| region.bytes() >= crate::scratch_bytes(options)));
+        let mut addresses = [0; MAX_RANKS];
+        addresses.iter_mut().zip(&scratch).for_each(|(to, region)| *to = region.address() as u64);
+        let (collectives, programs) = Collectives::new(options, &addresses);
+
+        let monitor = Monitor::new()?;
+        let resident = Arc::new(Resident {
+            gpu,
+            finished: gpu.outside_capture(Current::create_event)?,
+            memory: gpu.allocate(PROGRAMS + size_of_val(&programs[..]))?,
+            status: gpu.map_host(monitor.page.clone())?,
+            graphs: Arc::default(),
+        });
+        let mut state: Box<State> = bytemuck::zeroed_box();
+        let first = options.first_sequence;
+        (state.sequence, state.scratch) = (first, addresses);
+        state.lanes = [Lane { packet_calls: first, rounds: first }; MAX_LANES];
+        resident.write(0, &bytemuck::bytes_of(&*state)[..offset_of!(State, links)])?;
+        resident.write(PROGRAMS, bytemuck::cast_slice(&programs))?;
+
+        let (leaving, stopper) = (Arc::clone(&resident), monitor.clone());
+        Ok(Self {
+            _teardown: Retiring::new(move || {
+                stopper.abort();
+                // A GPU that has failed runs nothing any more.
+                let _ = leaving.quiesce();
+                drop(scratch);
+            }),
+            kernels: Kernels::of(gpu)?,
+            team: Team {
+                state: resident.memory.address() as u64,
+                status: resident.status.address() as u64,
+                scratch: addresses[options.rank],
+                rank: options.rank as u32,
+                ranks: options.ranks as u32,
+                blocks: 0,
+                threads: 0,
+            },
+            collectives,
+            transfers: Transfers::new(options),
+            order: gpu.outside_capture(|current| {
+                Order::new(current, Arc::clone(&resident), options.order_graphs)
+            })?,
+            resident,
+            monitor,
+        })
+    }
+
+    /// A handle that other threads can use.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Whether all that was submitted or replayed so far has left the GPU.
+    pub fn is_idle(&self) -> Result<bool> {
+        Ok(self.resident.finished.is_reached()?)
+    }
+
+    /// Whether a graph that has captured its work still exists.
+    pub fn has_graphs(&self) -> bool {
+        self.resident.has_graphs()
+    }
+
+    /// The device memory that it holds besides scratch.
+    pub fn device_bytes(&self) -> usize {
+        self.resident.memory.bytes()
+    }
+
+    /// Stops the kernels, and waits at most `limit` for them to leave and for the memory to be freed.
+    pub fn close(self, limit: Duration) {
+        self.monitor.abort();
+        drop(self);
+        retire::flush(limit);
+    }
+
+    /// # Safety
+    /// As for [`submit`], after [`Order::begin`].
+    unsafe fn launch(&mut self, current: &Current, work: &Work<'_>) -> Result<()> {
+        let launcher =
+            Launcher { kernels: self.kernels, current, stream: self.order.lead(), team: self.team };
+        let memory = self.resident.memory.address();
+        // SAFETY: the caller's contract; `new` put the programs and the table at these offsets.
+        unsafe {
+            let launched = (work.calls.iter())
+                .try_for_each(|call| self.collectives.launch(&launcher, call, memory + PROGRAMS))
+                .and_then(|()| self.transfers.launch(&launcher, work, memory + TABLE));
+            // Teardown has to wait for the first kernels even if a later one was refused.
+            launched.and(self.order.mark(current))
+        }
+    }
+}
+
+/// Puts one executor's kernels on one stream.
+pub(crate) struct Launcher<'a> {
+    pub(crate) kernels: &'static Kernels,
+    current: &'a Current,
+    stream: Stream,
+    team: Team,
+}
+
+impl Launcher<'_> {
+    pub(crate) fn team(&self, blocks: usize, threads: usize) -> Team {
+        Team { blocks: blocks as u32, threads: threads as u32, ..self.team }
+    }
+
+    /// # Safety
+    /// `arguments` are the kernel's, and what they point to stays valid until it has run.
+    pub(crate) unsafe fn launch(
+        &self,
+        kernel: Kernel,
+        team: &Team,
+        arguments: &[u8],
+    ) -> Result<()> {
+        let launch = Launch { kernel, blocks: team.blocks, threads: team.threads, arguments };
+        // SAFETY: the caller's contract, and `submit`'s for the stream.
+        Ok(unsafe { self.current.launch(&launch, self.stream)? })
+    }
+}
+
+/// What a group holds for one communicator.
+pub struct Batch<'a> {
+    /// The communicator's executor.
+    pub executor: &'a mut Executor,
+    /// The calls.
+    pub work: Work<'a>,
+    /// The streams that the calls named, at least one. The work follows all of them, and they
+    /// all follow the work.
+    pub streams: &'a [Stream],
+}
+
+/// Enqueues a group. Nothing that could wait for a kernel comes before another's launch, so one
+/// thread can drive several ranks.
+///
+/// # Safety
+/// The streams are live and belong to their executors' GPUs. The buffers are addressable by those
+/// GPUs, and stay so, untouched by anything else, until the work has run.
+pub unsafe fn submit(batches: &mut [Batch<'_>]) -> Result<()> {
+    for index in 0..batches.len() {
+        // On one stream, one rank's kernel would wait for another's that is queued behind it.
+        let ours = &batches[index];
+        let shared = batches.iter().any(|other| {
+            !ptr::eq(other, ours)
+                && ptr::eq(other.executor.resident.gpu, ours.executor.resident.gpu)
+                && other.streams.iter().any(|stream| ours.streams.contains(stream))
+        });
+        let Batch { executor, work, streams } = &mut batches[index];
+        Transfers::check(work)?;
+        // SAFETY: the caller's contract.
+        unsafe { executor.order.choose(&executor.resident.gpu.enter()?, streams, shared)? };
+    }
+    // SAFETY: the caller's contract.
+    unsafe {
+        for Batch { executor, streams, .. } in batches.iter_mut() {
+            executor.order.begin(&executor.resident.gpu.enter()?, streams)?;
+        }
+        for Batch { executor, work, .. } in batches.iter_mut() {
+            executor.launch(&executor.resident.gpu.enter()?, work)?;
+        }
+        for Batch { executor, streams, .. } in batches {
+            executor.order.end(&executor.resident.gpu.enter()?, streams)?;
+        }
+    }
+    Ok(())
+}

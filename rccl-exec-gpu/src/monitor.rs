@@ -1,0 +1,78 @@
+//! The host's side of the status page.
+
+use std::mem::offset_of;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rccl_device::{Device, Host, Region};
+use rccl_kernels::layout::{FAULT_DEPARTED, FAULT_LENGTH, FAULT_MISMATCH, MAX_RANKS, Status};
+use rccl_plan::{Fault, Progress, Signature};
+
+/// Watches and stops an executor's kernels from any thread. It never locks or calls the runtime.
+#[derive(Clone, Debug)]
+pub struct Monitor {
+    pub(crate) page: Region,
+}
+
+impl Monitor {
+    pub(crate) fn new() -> rccl_device::Result<Self> {
+        // Shared, because a fork would otherwise move the parent off the page that the GPU pinned.
+        Ok(Self { page: Host.allocate_shared(size_of::<Status>().next_multiple_of(4096))?.0 })
+    }
+
+    /// Ends every wait, now and later.
+    pub fn abort(&self) {
+        self.word(offset_of!(Status, abort)).store(1, Ordering::Release);
+    }
+
+    /// Says that `peer` will write nothing more, so that a wait for it fails.
+    pub fn depart(&self, peer: usize) {
+        self.word(offset_of!(Status, departed)).fetch_or(1 << peer, Ordering::Release);
+    }
+
+    /// Why the work has stopped, if it has.
+    pub fn fault(&self) -> Option<Fault> {
+        let kind = self.read(offset_of!(Status, fault));
+        let peer = self.read(offset_of!(Status, fault_peer)) as usize;
+        let (ours, theirs) = (offset_of!(Status, ours), offset_of!(Status, theirs));
+        match (kind, self.signature(ours), self.signature(theirs)) {
+            (FAULT_MISMATCH, Some(ours), Some(theirs)) => {
+                let sequence = self.read(offset_of!(Status, fault_sequence));
+                Some(Fault::Mismatch { peer, sequence, ours, theirs })
+            }
+            (FAULT_LENGTH, ..) => {
+                let (sent, expected) = (self.read(theirs) as usize, self.read(ours) as usize);
+                Some(Fault::Length { peer, sent, expected })
+            }
+            (FAULT_DEPARTED, ..) => Some(Fault::Departed { peer }),
+            _ => (kind | self.read(offset_of!(Status, abort)) != 0).then_some(Fault::Aborted),
+        }
+    }
+
+    /// Who the kernels have been waiting for.
+    pub fn progress(&self) -> Progress {
+        let waits_for =
+            |peer: usize| self.read(offset_of!(Status, waiting) + 8 * peer).min(1) << peer;
+        Progress {
+            waiting_for: (0..MAX_RANKS).map(waits_for).sum(),
+            sequence: self.read(offset_of!(Status, stalled_sequence)),
+            call: self.signature(offset_of!(Status, stalled_call)).filter(|call| call.count > 0),
+            stalls: self.read(offset_of!(Status, stalls)),
+        }
+    }
+
+    fn signature(&self, offset: usize) -> Option<Signature> {
+        let untagged = |offset| self.read(offset) & ((1 << Signature::WORD_BITS) - 1);
+        Signature::decode([offset, offset + 8].map(untagged))
+    }
+
+    fn read(&self, offset: usize) -> u64 {
+        self.word(offset).load(Ordering::Acquire)
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset < size_of::<Status>() && offset.is_multiple_of(8));
+        // SAFETY: an aligned word of the page that `self` keeps mapped, which is only ever
+        // accessed atomically.
+        unsafe { AtomicU64::from_ptr((self.page.address() + offset) as *mut u64) }
+    }
+}

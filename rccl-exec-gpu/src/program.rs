@@ -1,0 +1,120 @@
+//! Lowers plans to the programs that the plan kernel reads.
+
+use rccl_kernels::layout::{
+    self, LINE_BYTES, MAX_PROGRAM_WORDS, PIECE_BYTES, PLACE_CELL, PLACE_INPUT, PLACE_OUTPUT,
+    REDUCE_PARTS,
+};
+use rccl_plan::{Cut, Place, Plan};
+
+use crate::scratch::Layout;
+
+/// A plan without cells needs tiles only to keep their length within 32 bits.
+const LONGEST_TILE: usize = 1 << 30;
+
+/// A program's place among the words of all programs, and its shape.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Program {
+    pub(crate) first_word: usize,
+    pub(crate) steps: usize,
+    pub(crate) places: usize,
+    pub(crate) stages: usize,
+    pub(crate) cut: Cut,
+    cell_bytes: usize,
+}
+
+/// How a call's chunks are dealt to blocks.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Tiling {
+    pub(crate) blocks: usize,
+    pub(crate) tiles: usize,
+    pub(crate) tile_bytes: usize,
+}
+
+impl Program {
+    /// Appends the program for `plan` to `words`. `scratch` has each rank's address.
+    pub(crate) fn lower(
+        plan: &Plan,
+        layout: &Layout,
+        scratch: &[u64],
+        words: &mut Vec<u64>,
+    ) -> Self {
+        let cell_bytes = match layout.slot_bytes.checked_div(plan.cells) {
+            None => LONGEST_TILE,
+            Some(room @ PIECE_BYTES..) => room / PIECE_BYTES * PIECE_BYTES,
+            Some(room) => room / LINE_BYTES * LINE_BYTES,
+        };
+        let (mut steps, mut places) = (Vec::new(), Vec::new());
+        for step in &plan.steps {
+            let parts = if step.reduces { REDUCE_PARTS } else { 1 };
+            steps.extend((0..parts).map(|part| layout::Step {
+                first_place: places.len() as u16,
+                sources: step.sources.len() as u8,
+                targets: step.targets.len() as u8,
+                stage: step.stage as u8,
+                chunk: step.chunk as u8,
+                reduces: step.reduces.into(),
+                part: part as u8,
+            }));
+            let in_buffer = |chunk: usize| (chunk << 16 | step.stage << 8) as u64;
+            let encode = |place: &Place, is_source: u64| match *place {
+                Place::Input { chunk, .. } => PLACE_INPUT | in_buffer(chunk),
+                Place::Output { chunk, .. } => PLACE_OUTPUT | in_buffer(chunk),
+                Place::Cell { rank, index } => {
+                    let address = scratch[rank] + (layout.cells + index * cell_bytes) as u64;
+                    PLACE_CELL | is_source << 2 | address
+                }
+            };
+            places.extend(step.sources.iter().map(|place| encode(place, 1)));
+            places.extend(step.targets.iter().map(|place| encode(place, 0)));
+        }
+
+        let first_word = words.len();
+        let first_step =
+            |stage| steps.partition_point(|step| usize::from(step.stage) < stage) as u64;
+        words.extend(steps.iter().map(|step| bytemuck::cast::<_, u64>(*step)));
+        words.extend(&places);
+        words.extend((0..=plan.stages).map(first_step));
+        assert!(words.len() - first_word <= MAX_PROGRAM_WORDS);
+        let (steps, places) = (steps.len(), places.len());
+        Self { first_word, steps, places, stages: plan.stages, cut: plan.cut, cell_bytes }
+    }
+
+    /// Uses as many lanes as have a piece to move, then as few rounds as the cells allow.
+    pub(crate) fn tiling(&self, chunk_bytes: usize, lanes: usize) -> Tiling {
+        let share = chunk_bytes.div_ceil(lanes);
+        let tiles = share.div_ceil(self.cell_bytes);
+        let tile_bytes = share.div_ceil(tiles).next_multiple_of(PIECE_BYTES).min(self.cell_bytes);
+        Tiling { blocks: chunk_bytes.div_ceil(tiles * tile_bytes), tiles, tile_bytes }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rccl_plan::{Algorithm, Collective, Fabric};
+
+    use super::*;
+    use crate::Options;
+
+    #[test]
+    fn every_plan_fits_and_its_tiles_cover_the_chunk() {
+        for (ranks, lanes) in [(1, 32), (2, 64), (3, 7), (8, 16), (17, 1), (64, 2)] {
+            let (fabric, first_sequence, order_graphs) = (Fabric::Memory, 0, true);
+            let options =
+                Options { rank: 0, ranks, max_blocks: lanes, fabric, first_sequence, order_graphs };
+            let layout = Layout::new(&options);
+            let pairs = Algorithm::ALL.into_iter().flat_map(|a| Collective::ALL.map(|c| (a, c)));
+            for plan in
+                pairs.filter_map(|(algorithm, collective)| algorithm.plan(collective, 0, ranks, 0))
+            {
+                let program = Program::lower(&plan, &layout, &vec![0; ranks], &mut Vec::new());
+                for bytes in [1, 4097, 135_168, (1 << 32) + 5] {
+                    let Tiling { blocks, tiles, tile_bytes } = program.tiling(bytes, lanes);
+                    let case = format!("{bytes} bytes on {ranks} ranks");
+                    assert!(blocks <= lanes && blocks * tiles * tile_bytes >= bytes, "{case}");
+                    assert!(tile_bytes * plan.cells <= layout.slot_bytes, "{case}");
+                    assert!(tile_bytes.is_multiple_of(LINE_BYTES), "{case}");
+                }
+            }
+        }
+    }
+}

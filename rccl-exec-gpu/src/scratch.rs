@@ -1,0 +1,40 @@
+//! What lies where in a rank's scratch memory. It is the same on every rank.
+//!
+//! The areas never overlap: old payload could pass for a packet's flag.
+
+use rccl_kernels::layout::{MAX_RANKS, PACKETS_PER_SLOT, ScratchHeader};
+
+use crate::Options;
+use crate::tuning::Tuning;
+
+/// Rings shrink as ranks are added, so that all of them together stay within this.
+const RINGS_BYTES: usize = 16 << 20;
+
+const PACKET_BYTES: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layout {
+    /// Two slots of packets for each lane.
+    pub(crate) packets: usize,
+    /// Two slots of cells for each lane.
+    pub(crate) cells: usize,
+    pub(crate) slot_bytes: usize,
+    /// A ring for each peer and lane.
+    pub(crate) rings: usize,
+    pub(crate) ring_bytes: usize,
+    pub(crate) bytes: usize,
+}
+
+impl Layout {
+    pub(crate) fn new(options: &Options) -> Self {
+        assert!(options.ranks <= MAX_RANKS);
+        let (tuning, lanes) = (Tuning::of(options.fabric), options.max_blocks);
+        let ring_count = (options.ranks - 1) * lanes;
+        let ring_bytes = tuning.ring_bytes.min(1 << (RINGS_BYTES / ring_count.max(1)).ilog2());
+        let packets = size_of::<ScratchHeader>();
+        let cells = packets + lanes * 2 * PACKETS_PER_SLOT * PACKET_BYTES;
+        let rings = cells + lanes * 2 * tuning.slot_bytes;
+        let bytes = rings + ring_count * ring_bytes;
+        Self { packets, cells, slot_bytes: tuning.slot_bytes, rings, ring_bytes, bytes }
+    }
+}

@@ -1,0 +1,134 @@
+//! Turns a group's sends and receives into one launch, so that they all progress together.
+
+use bytemuck::{Zeroable, bytes_of};
+use rccl_kernels::layout::{
+    BULK_THREADS, INLINE_WORDS, MAX_RANKS, MAX_WAVE, MIN_SHARE_BYTES, Message, QUEUE_COPY,
+    QUEUE_RECEIVE, QUEUE_SEND, Queue, TransferArgs, UPLOAD_WORDS, UploadArgs,
+};
+use rccl_plan::{Direction, Transfer, Work};
+
+use crate::executor::Launcher;
+use crate::scratch::Layout;
+use crate::{Error, Options, Result};
+
+const MAX_MESSAGES: usize = 16_384;
+
+/// The device memory for the longest table, in whole uploads.
+pub(crate) const TABLE_BYTES: usize = (2 * MAX_RANKS * size_of::<Queue>()
+    + MAX_MESSAGES * size_of::<Message>())
+.next_multiple_of(UPLOAD_WORDS * size_of::<u64>());
+
+pub(crate) struct Transfers {
+    layout: Layout,
+    lanes: usize,
+    /// The group's transfers by peer, sends first. This and the rest are kept for their capacity.
+    order: Vec<(usize, u8, usize)>,
+    messages: Vec<Message>,
+    table: Vec<u64>,
+}
+
+impl Transfers {
+    pub(crate) fn new(options: &Options) -> Self {
+        let (layout, lanes) = (Layout::new(options), options.max_blocks);
+        Self { layout, lanes, order: Vec::new(), messages: Vec::new(), table: Vec::new() }
+    }
+
+    pub(crate) fn check(work: &Work<'_>) -> Result<()> {
+        match work.transfers.len() + work.copies.len() {
+            ..=MAX_MESSAGES => Ok(()),
+            count => Err(Error::TooManyTransfers { count, limit: MAX_MESSAGES }),
+        }
+    }
+
+    /// # Safety
+    /// The work passed [`Self::check`], its buffers stay valid until it has run, and `table` is
+    /// [`TABLE_BYTES`] of this executor's device memory.
+    pub(crate) unsafe fn launch(
+        &mut self,
+        launcher: &Launcher<'_>,
+        work: &Work<'_>,
+        table: usize,
+    ) -> Result<()> {
+        let queues = self.tabulate(work);
+        let Some(longest) = self.messages.iter().map(|message| message.bytes as usize).max() else {
+            return Ok(());
+        };
+        let mut args = TransferArgs {
+            team: launcher
+                .team(longest.div_ceil(MIN_SHARE_BYTES).clamp(1, self.lanes), BULK_THREADS),
+            queues: queues as u32,
+            lanes: self.lanes as u32,
+            area: self.layout.rings as u32,
+            ring_bytes: self.layout.ring_bytes as u32,
+            ..Zeroable::zeroed()
+        };
+        if self.table.len() <= INLINE_WORDS {
+            args.words[..self.table.len()].copy_from_slice(&self.table);
+        } else {
+            args.table = table as u64;
+            let addresses = (args.table..).step_by(UPLOAD_WORDS * size_of::<u64>());
+            for (words, table) in self.table.chunks(UPLOAD_WORDS).zip(addresses) {
+                let mut upload = UploadArgs { table, ..Zeroable::zeroed() };
+                upload.words[..words.len()].copy_from_slice(words);
+                let team = launcher.team(1, MAX_WAVE);
+                // SAFETY: the kernel's own arguments, and the upload ends within the table.
+                unsafe { launcher.launch(launcher.kernels.upload, &team, bytes_of(&upload))? };
+            }
+        }
+        // SAFETY: the kernel's own arguments, over the caller's buffers.
+        unsafe { launcher.launch(launcher.kernels.transfers, &args.team, bytes_of(&args)) }
+    }
+
+    /// Fills the table with queues and then messages, and returns the number of queues.
+    fn tabulate(&mut self, work: &Work<'_>) -> usize {
+        let Self { order, messages, table, .. } = self;
+        let kind = |transfer: &Transfer| match transfer.direction {
+            Direction::Send => QUEUE_SEND,
+            Direction::Receive => QUEUE_RECEIVE,
+        };
+        order.clear();
+        order.extend(work.transfers.iter().enumerate().map(|(index, t)| (t.peer, kind(t), index)));
+        order.sort_unstable();
+        messages.clear();
+        table.clear();
+        let mut add_queue = |kind, peer: usize, first: usize, count: usize| {
+            let queue = Queue {
+                first: first as u16,
+                count: count as u16,
+                kind,
+                peer: peer as u8,
+                _padding: 0,
+            };
+            table.extend((count > 0).then(|| bytemuck::cast::<_, u64>(queue)));
+        };
+
+        for with_peer in order.chunk_by(|a, b| a.0 == b.0) {
+            let (sends, receives) =
+                with_peer.split_at(with_peer.partition_point(|entry| entry.1 == QUEUE_SEND));
+            let span = |&(.., index): &(usize, u8, usize)| {
+                (work.transfers[index].address as u64, work.transfers[index].bytes as u64)
+            };
+            add_queue(QUEUE_SEND, with_peer[0].0, messages.len(), sends.len());
+            messages.extend(sends.iter().map(span).map(|(from, bytes)| Message {
+                from,
+                to: 0,
+                bytes,
+            }));
+            add_queue(QUEUE_RECEIVE, with_peer[0].0, messages.len(), receives.len());
+            messages.extend(receives.iter().map(span).enumerate().map(|(number, (to, bytes))| {
+                let in_place = sends.get(number).map(span) == Some((to, bytes));
+                Message { from: if in_place { to } else { 0 }, to, bytes }
+            }));
+        }
+        add_queue(QUEUE_COPY, 0, messages.len(), work.copies.len());
+        messages.extend(work.copies.iter().map(|copy| Message {
+            from: copy.from as u64,
+            to: copy.to as u64,
+            bytes: copy.bytes as u64,
+        }));
+
+        let queues = table.len();
+        table.extend_from_slice(bytemuck::cast_slice(messages));
+        queues
+    }
+}

@@ -1,0 +1,48 @@
+//! Sizes and thresholds, for each kind of machine.
+//!
+//! Those of a shared GPU are measured, on an H100. The others come from link speeds and have not
+//! met their hardware.
+
+use rccl_plan::{Fabric, Machine};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tuning {
+    pub(crate) machine: Machine,
+    /// Packets serve a call while a rank receives at most this much data.
+    pub(crate) packet_bytes: usize,
+    /// An all-reduce by packets takes one shot while a rank receives at most this much in it.
+    pub(crate) one_shot_bytes: usize,
+    /// A call is spread over more blocks before one receives more packets than this.
+    pub(crate) packets_per_block: usize,
+    /// One lane's cells in one round. More hides the barrier; less stays in the cache.
+    pub(crate) slot_bytes: usize,
+    /// The largest ring for one lane of sends to one peer. A power of two.
+    pub(crate) ring_bytes: usize,
+}
+
+const KIB: usize = 1 << 10;
+
+impl Tuning {
+    pub(crate) fn of(fabric: Fabric) -> Self {
+        let over_links = |link| Self {
+            machine: Machine { fabric, barrier: 4e-6, memory: 1.5e12, link },
+            packet_bytes: 512 * KIB,
+            one_shot_bytes: 128 * KIB,
+            packets_per_block: 256,
+            slot_bytes: 256 * KIB,
+            ring_bytes: 256 * KIB,
+        };
+        match fabric {
+            Fabric::Memory => Self {
+                machine: Machine { fabric, barrier: 2.5e-6, memory: 1e12, link: f64::INFINITY },
+                packet_bytes: 512 * KIB,
+                one_shot_bytes: 128 * KIB,
+                packets_per_block: 256,
+                slot_bytes: 64 * KIB,
+                ring_bytes: 128 * KIB,
+            },
+            Fabric::Switch => over_links(250e9),
+            _ => over_links(48e9),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+// The arithmetic: widen, fold in rank order, round once. It agrees bit for bit with the host's.
+#pragma once
+#include "layout.h"
+
+// A type that is computed in as it is stored. Integers wrap: the build passes -fwrapv.
+template <class T> struct Native {
+  using Stored = T;
+  using Wide = T;
+  static DEVICE T widen(T x) { return x; }
+  static DEVICE T narrow(T x) { return x; }
+};
+
+struct Float16 {
+  using Stored = _Float16;
+  using Wide = float;
+  static DEVICE float widen(_Float16 x) { return x; }
+  static DEVICE _Float16 narrow(float x) { return _Float16(x); }
+};
+
+// Drops the low `shift` bits, to nearest even.
+DEVICE u32 round_off(u32 bits, u32 shift) {
+  return (bits + (1u << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
+}
+
+struct Bfloat16 {
+  using Stored = u16;
+  using Wide = float;
+  static DEVICE float widen(u16 x) { return bit_cast<float>(u32(x) << 16); }
+  static DEVICE u16 narrow(float x) { return x != x ? 0x7fc0 : round_off(bit_cast<u32>(x), 16); }
+};
+
+#if defined(__gfx942__) || defined(EMULATE_FNUZ)
+constexpr bool FNUZ = true;
+#else
+constexpr bool FNUZ = false;
+#endif
+
+// In software on every chip, so that each runs the code that the tests have seen.
+template <u32 MANTISSA> struct Float8 {
+  using Stored = u8;
+  using Wide = float;
+  static constexpr u32 BIAS = (1 << (6 - MANTISSA)) - 1 + FNUZ;
+  static constexpr u32 LARGEST = FNUZ ? 0x7f : MANTISSA == 3 ? 0x7e : 0x7b;
+  static constexpr u32 SHIFT = 23 - MANTISSA;
+
+  static DEVICE float two_to(i32 power) { return bit_cast<float>((127 + power) << 23); }
+
+  static DEVICE float widen(u8 x) {
+    u32 magnitude = x & 0x7f;
+    u32 bits = bit_cast<u32>(bit_cast<float>(magnitude << SHIFT) * two_to(127 - BIAS));
+    if (FNUZ ? x == 0x80 : magnitude > LARGEST) bits = MANTISSA == 2 && magnitude == 0x7c ? 0x7f800000 : 0x7fc00000;
+    return bit_cast<float>(bits | u32(x >> 7) << 31);
+  }
+
+  static DEVICE u8 narrow(float x) {
+    if (x != x) return FNUZ ? 0x80 : 0x7f;
+    float magnitude = __builtin_fabsf(x);
+    // Adding this leaves the subnormal's digits, rounded, at the end of the mantissa.
+    float aligner = two_to(24 - BIAS - MANTISSA);
+    u32 code = magnitude < two_to(1 - BIAS)
+                   ? bit_cast<u32>(magnitude + aligner) & 0xff
+                   : min(round_off(bit_cast<u32>(magnitude), SHIFT) - ((127 - BIAS) << MANTISSA), LARGEST);
+    return FNUZ && code == 0 ? 0 : code | bit_cast<u32>(x) >> 31 << 7;
+  }
+};
+
+// Whether a is below b, with -0 below +0.
+template <class T> DEVICE bool below(T a, T b) { return a < b; }
+DEVICE bool below(float a, float b) { return a < b || (a == b && bit_cast<i32>(a) < bit_cast<i32>(b)); }
+DEVICE bool below(double a, double b) { return a < b || (a == b && bit_cast<i64>(a) < bit_cast<i64>(b)); }
+
+// The widened elements of one word or vector.
+template <class Element, class Raw> struct Widened {
+  using Wide = typename Element::Wide;
+  static constexpr u32 COUNT = sizeof(Raw) / sizeof(typename Element::Stored);
+  struct Elements {
+    typename Element::Stored at[COUNT];
+  };
+
+  Wide at[COUNT];
+
+  static DEVICE Widened of(Raw raw) {
+    Widened result;
+    Elements elements = bit_cast<Elements>(raw);
+    UNROLL for (u32 i = 0; i < COUNT; i++) result.at[i] = Element::widen(elements.at[i]);
+    return result;
+  }
+
+  DEVICE Raw rounded() const {
+    Elements elements;
+    UNROLL for (u32 i = 0; i < COUNT; i++) elements.at[i] = Element::narrow(at[i]);
+    return bit_cast<Raw>(elements);
+  }
+
+  DEVICE void scale(Wide factor) { UNROLL for (u32 i = 0; i < COUNT; i++) at[i] *= factor; }
+
+  DEVICE void divide(i32 ranks) { UNROLL for (u32 i = 0; i < COUNT; i++) at[i] /= ranks; }
+
+  // The branch is uniform and rare beside the memory traffic, so one kernel serves all reductions.
+  DEVICE void combine(u32 reduction, const Widened& other) {
+    if (unlikely(reduction == PRODUCT)) {
+      UNROLL for (u32 i = 0; i < COUNT; i++) at[i] *= other.at[i];
+    } else if (unlikely(reduction == MIN || reduction == MAX)) {
+      UNROLL for (u32 i = 0; i < COUNT; i++) {
+        Wide ours = at[i], theirs = other.at[i];
+        if (ours != ours || (reduction == MIN ? below(theirs, ours) : below(ours, theirs))) at[i] = theirs;
+      }
+    } else {
+      UNROLL for (u32 i = 0; i < COUNT; i++) at[i] += other.at[i];
+    }
+  }
+};
+
+template <class Element, class Raw> DEVICE Raw with_bias(u32 reduction, Raw result, Raw bias) {
+  auto biased = Widened<Element, Raw>::of(result);
+  biased.combine(reduction, Widened<Element, Raw>::of(bias));
+  return biased.rounded();
+}

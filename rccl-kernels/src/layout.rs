@@ -1,0 +1,336 @@
+//! The memory that the host and the kernels both read: arguments, state and flags.
+//!
+//! `hip/layout.h` is the twin of this file. Addresses are `u64`, and 0 is none.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Declares constants and structures, and lists them for the test that compares the twin.
+macro_rules! shared {
+    (
+        $($(#[$constant_doc:meta])* const $constant:ident: $kind:ty = $value:expr;)*
+        ---
+        $($(#[$doc:meta])* struct $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* })*
+    ) => {
+        $($(#[$constant_doc])* pub const $constant: $kind = $value;)*
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Copy, Debug, Pod, Zeroable)]
+            #[repr(C)]
+            pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+        )*
+
+        /// C++ expressions over `hip/layout.h`, each with the value that it has in Rust.
+        pub const FACTS: &[(&str, usize)] = &[
+            $((stringify!($constant), $constant as usize),)*
+            $(
+                (concat!("sizeof(", stringify!($name), ")"), size_of::<$name>()),
+                $(
+                    (
+                        concat!("__builtin_offsetof(", stringify!($name), ", ", stringify!($field), ")"),
+                        std::mem::offset_of!($name, $field),
+                    ),
+                    (
+                        concat!("sizeof(", stringify!($name), "::", stringify!($field), ")"),
+                        size_of::<$type>(),
+                    ),
+                )*
+            )*
+        ];
+    };
+}
+
+shared! {
+    /// The most ranks in a node.
+    const MAX_RANKS: usize = 64;
+    /// The most blocks in a launch. Each block number is a lane, with memory of its own.
+    const MAX_LANES: usize = 64;
+    /// The widest wave of any chip. Block sizes are multiples of it.
+    const MAX_WAVE: usize = 64;
+    /// The largest block of a packet kernel.
+    const PACKET_THREADS: usize = 1024;
+    /// The largest block of the plan and transfer kernels.
+    const BULK_THREADS: usize = 512;
+    /// Different writers stay this far apart.
+    const LINE_BYTES: usize = 128;
+    /// The bits of a greeting's word that hold the signature.
+    const SIGNATURE_BITS: u32 = 48;
+    /// The 16-byte packets that one lane can receive in one call.
+    const PACKETS_PER_SLOT: usize = 4096;
+    /// What 32 threads copy at a time.
+    const PIECE_BYTES: usize = 4096;
+    /// A reducing step is listed this many times, each for one [`Step::part`] of every piece.
+    const REDUCE_PARTS: usize = 4;
+    /// The longest program: see [`PlanArgs::program`].
+    const MAX_PROGRAM_WORDS: usize = 640;
+    /// A message is spread over further lanes only in shares of at least this.
+    const MIN_SHARE_BYTES: usize = 4096;
+    /// The longest table that fits in [`TransferArgs`].
+    const INLINE_WORDS: usize = 128;
+    /// The words that one upload carries.
+    const UPLOAD_WORDS: usize = 480;
+
+    /// [`Status::fault`]: ranks made different calls.
+    const FAULT_MISMATCH: u64 = 1;
+    /// [`Status::fault`]: a message had another length than its receive.
+    const FAULT_LENGTH: u64 = 2;
+    /// [`Status::fault`]: a rank that was needed had left.
+    const FAULT_DEPARTED: u64 = 3;
+
+    /// The low bits of a place that is a cell. The rest is its address in lane 0, plus 4 if it is read.
+    const PLACE_CELL: u64 = 0;
+    /// The low bits of a place in the input. Its second byte is the stage, its third the chunk.
+    const PLACE_INPUT: u64 = 1;
+    /// The same for the output.
+    const PLACE_OUTPUT: u64 = 2;
+
+    /// [`Queue::kind`]: sends to one peer.
+    const QUEUE_SEND: u8 = 0;
+    /// [`Queue::kind`]: receives from one peer.
+    const QUEUE_RECEIVE: u8 = 1;
+    /// [`Queue::kind`]: local copies.
+    const QUEUE_COPY: u8 = 2;
+
+    ---
+
+    /// Where one peer shows its calls.
+    struct Mailbox {
+        /// Signatures, tagged with the call's number, by that number's parity.
+        greetings: [[u64; 2]; 2],
+        /// Fills the line.
+        _padding: [u64; 12],
+    }
+
+    /// What one peer's block tells the block of the same number here.
+    struct LaneFlags {
+        /// The barriers that it has reached.
+        round: u64,
+        /// Its scalar for a pre-multiplied sum, by the parity of the call's first round.
+        scalars: [u64; 2],
+        /// The bytes that it has written to its ring here.
+        sent: u64,
+        /// The bytes that it has taken from our ring there.
+        received: u64,
+        /// Fills the line.
+        _padding: [u64; 11],
+    }
+
+    /// The start of a rank's scratch memory, which its peers write.
+    struct ScratchHeader {
+        /// By peer.
+        mailboxes: [Mailbox; MAX_RANKS],
+        /// By lane and peer.
+        flags: [[LaneFlags; MAX_RANKS]; MAX_LANES],
+    }
+
+    /// One lane's position in the rings to and from one peer.
+    struct Link {
+        /// Bytes written.
+        sent: u64,
+        /// How many of them the peer was last seen to have taken.
+        acknowledged: u64,
+        /// Bytes read.
+        received: u64,
+    }
+
+    /// One lane's counters.
+    struct Lane {
+        /// Calls of a packet kernel that it took part in.
+        packet_calls: u64,
+        /// Barriers of the plan kernel that it has passed.
+        rounds: u64,
+    }
+
+    /// A rank's private state. It is in device memory, since a replayed graph runs no host code.
+    struct State {
+        /// Not 0 once the communicator has failed or ended.
+        stopped: u64,
+        /// The collectives begun.
+        sequence: u64,
+        /// Each rank's scratch memory, as this rank addresses it.
+        scratch: [u64; MAX_RANKS],
+        /// By lane.
+        lanes: [Lane; MAX_LANES],
+        /// By lane and peer.
+        links: [[Link; MAX_RANKS]; MAX_LANES],
+    }
+
+    /// A page of host memory, through which the host and a stalled kernel talk.
+    struct Status {
+        /// Set by the host: give up.
+        abort: u64,
+        /// Set by the host: the ranks that have left, one bit each.
+        departed: u64,
+        /// Why a kernel gave up by itself. It is written after the next four fields.
+        fault: u64,
+        /// The other rank.
+        fault_peer: u64,
+        /// The number of the last collective begun.
+        fault_sequence: u64,
+        /// Our greeting, or the length that we expected.
+        ours: [u64; 2],
+        /// Its greeting, or the length that it sent.
+        theirs: [u64; 2],
+        /// Changes when a long wait begins.
+        stalls: u64,
+        /// The collectives finished by then.
+        stalled_sequence: u64,
+        /// The signature of the one that waits, or zeros for sends and receives.
+        stalled_call: [u64; 2],
+        /// By peer: not 0 during a long wait for it.
+        waiting: [u64; MAX_RANKS],
+    }
+
+    /// The start of every kernel's arguments.
+    struct Team {
+        /// The [`State`].
+        state: u64,
+        /// The [`Status`].
+        status: u64,
+        /// This rank's own scratch memory.
+        scratch: u64,
+        /// This rank.
+        rank: u32,
+        /// The ranks in the node.
+        ranks: u32,
+        /// The size of the grid. Asking the hardware would add hidden arguments on AMD.
+        blocks: u32,
+        /// The size of a block.
+        threads: u32,
+    }
+
+    /// One collective call.
+    struct CallArgs {
+        /// Its encoded signature.
+        signature: [u64; 2],
+        /// This rank's input.
+        input: u64,
+        /// This rank's output.
+        output: u64,
+        /// Combined with the output, if there is one.
+        bias: u64,
+        /// From one chunk to the next.
+        stride: u64,
+        /// No chunk reaches past this offset.
+        end: u64,
+        /// A `Reduction`.
+        reduction: u32,
+        /// Fills the word.
+        _padding: u32,
+    }
+
+    /// The arguments of a packet kernel. Sets of ranks have one bit each.
+    struct PacketArgs {
+        /// Who runs it.
+        team: Team,
+        /// What it does.
+        call: CallArgs,
+        /// Who gets a chunk of the input. This rank keeps its own, to reduce or as output.
+        send_to: u64,
+        /// Everyone if this rank reduces, or else no one.
+        reduce_from: u64,
+        /// Whose chunks go to the output. After a reduction, they get our result in turn.
+        collect_from: u64,
+        /// From one peer's chunk of the input to the next's. 0 if all get the same.
+        input_stride: u32,
+        /// The same for the output.
+        output_stride: u32,
+        /// The offset of the packet slots in scratch memory.
+        area: u32,
+        /// A block takes `1 << shift` words of each chunk.
+        shift: u32,
+    }
+
+    /// A step of a program.
+    struct Step {
+        /// The index of its first source among the places. Its targets follow its sources.
+        first_place: u16,
+        /// How many sources it has.
+        sources: u8,
+        /// How many targets it has.
+        targets: u8,
+        /// Its stage.
+        stage: u8,
+        /// The chunk whose length it has.
+        chunk: u8,
+        /// Whether it reduces.
+        reduces: u8,
+        /// Which part of each piece it reduces.
+        part: u8,
+    }
+
+    /// The arguments of a plan kernel.
+    struct PlanArgs {
+        /// Who runs it.
+        team: Team,
+        /// What it does.
+        call: CallArgs,
+        /// The bits of this rank's scalar, unless it has an address.
+        scalar: u64,
+        /// Where this rank's scalar is.
+        scalar_address: u64,
+        /// A plan as words: the steps, the places, each stage's first step, and the steps' count.
+        program: u64,
+        /// How many steps it has.
+        steps: u32,
+        /// How many places it has.
+        places: u32,
+        /// How many stages it has.
+        stages: u32,
+        /// How many tiles of a chunk each lane takes.
+        tiles: u32,
+        /// The length of a tile.
+        tile_bytes: u32,
+        /// The room for one copy of one lane's cells.
+        slot_bytes: u32,
+    }
+
+    /// Messages that go one after another.
+    struct Queue {
+        /// The index of the first.
+        first: u16,
+        /// How many there are.
+        count: u16,
+        /// What they are.
+        kind: u8,
+        /// The rank at the other end.
+        peer: u8,
+        /// Fills the word.
+        _padding: u16,
+    }
+
+    /// A send, a receive or a local copy.
+    struct Message {
+        /// The source. For a receive, not 0 if the send of the same number reads its target.
+        from: u64,
+        /// The target, unless it is a send.
+        to: u64,
+        /// The length.
+        bytes: u64,
+    }
+
+    /// The arguments of the transfer kernel.
+    struct TransferArgs {
+        /// Who runs it.
+        team: Team,
+        /// The queues and then the messages, unless they are in `words`.
+        table: u64,
+        /// How many queues there are.
+        queues: u32,
+        /// The lanes that a message may be spread over, which may be more than this launch has.
+        lanes: u32,
+        /// The offset of the rings in scratch memory.
+        area: u32,
+        /// The size of one ring, a power of two.
+        ring_bytes: u32,
+        /// A short table.
+        words: [u64; INLINE_WORDS],
+    }
+
+    /// The arguments of the upload kernel.
+    struct UploadArgs {
+        /// Where the words go.
+        table: u64,
+        /// The words.
+        words: [u64; UPLOAD_WORDS],
+    }
+}
