@@ -28,6 +28,9 @@ mod identity;
 mod options;
 mod proto;
 mod session;
+#[cfg(any(test, feature = "simulation"))]
+#[doc(hidden)]
+pub mod simulation;
 
 pub use error::{Error, Result};
 pub use event::{Event, Loss};

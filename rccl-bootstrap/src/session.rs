@@ -260,7 +260,7 @@ impl Session {
         let ticket = |rank: usize| {
             let record = table.get(ranks[rank]).ok_or_else(damaged)?;
             let key = key.derive("desk", &record.slot.0.to_le_bytes());
-            Ok(Ticket { endpoint: record.endpoint, key, origin: Origin::Derived })
+            Ok(Ticket { endpoint: record.endpoint, key, origin: Origin::Derived(ranks[rank]) })
         };
         proto::derived_desks(ranks.len()).map(ticket).collect()
     }

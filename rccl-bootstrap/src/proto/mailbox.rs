@@ -38,18 +38,18 @@ impl Mailbox {
     }
 
     /// `passes` if both sides found that descriptors do; `sent` is how many the sender attached.
-    pub(super) fn receive(&mut self, from: usize, frame: Frame, sent: usize, passes: bool) {
+    pub(super) fn receive(&mut self, from: usize, parcel: Parcel, sent: usize, passes: bool) {
         let parcel = if !passes {
             Err(Error::NoDescriptorPassing(format!(
                 "descriptors cannot pass to rank {from}: it runs as another user, \
                  or in another network namespace or host"
             )))
-        } else if frame.fds.len() < sent {
+        } else if parcel.fds.len() < sent {
             Err(Error::System(format!(
                 "cannot take rank {from}'s descriptors: too many open files (see ulimit -n)"
             )))
         } else {
-            Ok(Parcel { bytes: frame.body.into(), fds: frame.fds })
+            Ok(parcel)
         };
         self.deliver(from, parcel);
     }

@@ -11,6 +11,8 @@ mod node;
 mod peers;
 mod rank;
 mod table;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod uplink;
 mod wire;

@@ -221,23 +221,23 @@ impl Rank {
     }
 
     fn handle_frame(&mut self, link: LinkId, frame: Frame, links: &mut Links) {
-        match (frame.message.clone(), self.peers.handle_frame(link)) {
+        let Frame { message, body, fds } = frame;
+        match (message, self.peers.handle_frame(link)) {
             (Message::Greet { rank }, _) if rank < self.size => {
                 self.peers.handle_greet(link, rank, links);
                 self.unmet.remove(&rank);
-                if !frame.body.is_empty() {
-                    self.handle_table(Table(frame.body), links);
+                if !body.is_empty() {
+                    self.handle_table(Table(body), links);
                 }
                 self.tell([rank], links);
             }
             (Message::News(batch), Some(peer)) => self.learn(batch, Some(peer), links),
             (Message::Ping, Some(_)) => links.send(link, Message::Pong),
-            (Message::Part, Some(peer)) => {
-                self.gather.handle_part(peer, frame.body, &self.peers, links);
-            }
-            (Message::Whole, Some(_)) => self.gather.handle_whole(frame.body, &self.peers, links),
-            (Message::Parcel { fds, passes }, Some(peer)) => {
-                self.mailbox.receive(peer, frame, fds, passes && links.passes_descriptors(link));
+            (Message::Part, Some(peer)) => self.gather.handle_part(peer, body, &self.peers, links),
+            (Message::Whole, Some(_)) => self.gather.handle_whole(body, &self.peers, links),
+            (Message::Parcel { fds: sent, passes }, Some(peer)) => {
+                let passes = passes && links.passes_descriptors(link);
+                self.mailbox.receive(peer, Parcel { bytes: body.into(), fds }, sent, passes);
             }
             _ => {}
         }

@@ -39,7 +39,7 @@ impl fmt::Display for Record {
 /// The records of all ranks as they travel: an offset for each, then the records. A rank passes
 /// it on without a copy, and decodes only the records that it needs.
 #[derive(Clone, Debug)]
-pub(crate) struct Table(pub(super) Bytes);
+pub(crate) struct Table(pub(crate) Bytes);
 
 impl Table {
     pub(crate) fn new<'a>(records: impl ExactSizeIterator<Item = &'a Record>) -> Self {

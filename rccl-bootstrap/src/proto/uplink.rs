@@ -21,8 +21,8 @@ pub(crate) struct Ticket {
 pub(crate) enum Origin {
     /// The desk was open before the ticket existed.
     Generated,
-    /// The process is running, and opens the desk when its rank starts.
-    Derived,
+    /// The process is running, and this rank of the parent session opens the desk when it starts.
+    Derived(usize),
     /// From `NCCL_COMM_ID`: even the process may be yet to start.
     Fixed,
 }
@@ -53,7 +53,7 @@ impl Uplink {
         self.link = None;
         match (&end, self.ticket.origin) {
             (End::Unreachable(_), _)
-            | (End::Unknown, Origin::Derived | Origin::Fixed)
+            | (End::Unknown, Origin::Derived(_) | Origin::Fixed)
             | (End::Refused, Origin::Fixed) => {
                 self.dial_at = Some(links.after(backoff(links.now - self.since)));
                 self.last_end = Some(end);
@@ -73,7 +73,7 @@ impl Uplink {
         let Ticket { endpoint: Endpoint { socket, .. }, origin, .. } = self.ticket;
         let who = match origin {
             Origin::Generated => format!("the process that made the unique id ({socket})"),
-            Origin::Derived => format!("the rank that gathers the new group ({socket})"),
+            Origin::Derived(rank) => format!("rank {rank} of the parent communicator ({socket})"),
             Origin::Fixed => format!("rank 0 (NCCL_COMM_ID, {socket})"),
         };
         match (end, origin) {
@@ -86,7 +86,7 @@ impl Uplink {
             (Some(End::Unknown), Origin::Fixed) => {
                 format!("{who} has not come, or has another RCCL_SECRET or library version")
             }
-            (Some(End::Unknown), Origin::Derived) => format!("{who} has not come"),
+            (Some(End::Unknown), Origin::Derived(_)) => format!("{who} has not come"),
             (Some(End::Refused | End::Closed), _) => format!("{who} ended during init"),
             (Some(End::Unreachable(why) | End::Failed(why)), _) => {
                 format!("cannot reach {who}: {why}")

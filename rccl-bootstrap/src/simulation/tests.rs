@@ -1,0 +1,174 @@
+//! Faults at every moment, on links of uneven speed. A failure prints its seed.
+
+use std::collections::BTreeSet;
+
+use proptest::prelude::RngExt;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
+use super::*;
+use crate::Error;
+
+const SEEDS: u64 = 120;
+/// In rounds, which are milliseconds.
+const SECOND: Round = 1000;
+
+fn rng(seed: u64) -> TestRng {
+    TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4))
+}
+
+/// A job of one of `sizes`, with one id or several, that no rank has joined yet.
+fn random_job(seed: u64, sizes: &[usize]) -> (Job, usize, TestRng) {
+    let (mut rng, mut latencies) = (rng(seed), rng(!seed));
+    let size = sizes[rng.random_range(0..sizes.len())];
+    let mut job = Job::new(size, rng.random_range(1..=size.min(3)));
+    job.network.latency = Box::new(move || latencies.random_range(1..=4));
+    (job, size, rng)
+}
+
+fn running_job(seed: u64, sizes: &[usize], heartbeat_limit: Duration) -> (Job, usize, TestRng) {
+    let (mut job, size, rng) = random_job(seed, sizes);
+    job.heartbeat_limit = heartbeat_limit;
+    (0..size).for_each(|rank| job.start(rank));
+    let formed =
+        |_, process: &mut Process| rank_of(process).poll_table().map(Result::unwrap).is_some();
+    job.network.run_until(SECOND, formed).expect("init ends");
+    (job, size, rng)
+}
+
+impl Job {
+    fn idle(&mut self, rounds: Round) {
+        self.network.run_until(rounds, |_, _| false);
+    }
+
+    fn exit(&mut self, rank: usize) {
+        self.network.call(rank, |node| node.leave(SLOT, Vec::new()));
+        self.network.kill(rank);
+    }
+
+    fn heard(&self, matching: impl Fn(&Event) -> bool) -> BTreeSet<usize> {
+        let events = self.network.processes.iter().flat_map(|process| &process.events);
+        events.filter(|event| matching(event)).map(Event::rank).collect()
+    }
+
+    fn blamed(&self) -> BTreeSet<usize> {
+        self.heard(|event| matches!(event, Event::Lost { .. } | Event::Fault { .. }))
+    }
+}
+
+#[test]
+fn thousands_of_ranks_come_up_in_few_rounds_with_few_descriptors() {
+    for (size, ids) in [(8, 1), (5000, 1), (5000, 40)] {
+        let report = measure(size, ids);
+        assert!(report.init_rounds <= 30 && report.descriptors <= 200, "{size}: {report:?}");
+    }
+}
+
+#[test]
+fn ranks_that_leave_in_any_order_are_never_blamed() {
+    for seed in 0..SEEDS {
+        let (mut job, size, mut rng) = random_job(seed, &[2, 5, 16, 40, 270]);
+        (0..size).for_each(|rank| job.start(rank));
+        // Each leaves soon after its own init, while others may still be in theirs.
+        let mut staying: Vec<usize> = (0..size).collect();
+        while !staying.is_empty() && job.network.now < SECOND {
+            job.idle(1);
+            staying.retain(|&rank| {
+                let outcome = rank_of(&mut job.network.processes[rank]).poll_table();
+                assert!(!matches!(outcome, Some(Err(_))), "seed {seed}: {outcome:?}");
+                let leaves = outcome.is_some() && rng.random_bool(0.3);
+                leaves.then(|| job.exit(rank)).is_none()
+            });
+        }
+        assert_eq!((staying, job.blamed()), (vec![], [].into()), "seed {seed}");
+        let vanished = job.heard(|event| matches!(event, Event::Vanished { .. }));
+        assert!(size > 16 || vanished.is_empty(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_death_reaches_all_within_a_second_whoever_has_left_before() {
+    for seed in 0..SEEDS {
+        let (mut job, size, mut rng) =
+            running_job(seed, &[3, 16, 40, 270], Duration::from_secs(600));
+        let (victim, share) = (rng.random_range(0..size), rng.random_range(0.0..0.95));
+        for rank in (0..size).filter(|&rank| rank != victim) {
+            if rng.random_bool(share) {
+                job.exit(rank);
+                job.idle(rng.random_range(0..3));
+            }
+        }
+        job.idle(SECOND);
+        job.network.kill(victim);
+        let death = Event::Lost { rank: victim, cause: Loss::Died };
+        let rounds = job.network.run_until(SECOND, |_, process| process.events.contains(&death));
+        assert!(rounds.is_some() && job.blamed().iter().all(|&rank| rank == victim), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_death_at_any_moment_of_init_leaves_nobody_waiting() {
+    for seed in 0..SEEDS {
+        let (mut job, size, mut rng) = random_job(seed, &[2, 5, 20, 270]);
+        job.timeout = Duration::MAX;
+        (0..size).for_each(|rank| job.start(rank));
+        job.idle(rng.random_range(0..50));
+        let victim = [0, 16 % size, rng.random_range(0..size)][rng.random_range(0..3)];
+        job.network.kill(victim);
+        // Only a table that comes down the tree has to be waited for.
+        let limit = if size > 128 { 65 * SECOND } else { SECOND };
+        let rounds = job.network.run_until(limit, |_, process| {
+            matches!(rank_of(process).poll_table(), Some(Err(_)))
+                || process.events.iter().any(|event| event.rank() == victim)
+        });
+        assert!(rounds.is_some(), "seed {seed}");
+    }
+}
+
+#[test]
+fn the_absent_are_named_to_all_who_came() {
+    for seed in 0..SEEDS / 4 {
+        let (mut job, size, mut rng) = random_job(seed, &[9, 270, 600]);
+        job.timeout = Duration::from_secs(5);
+        let absent = [2, 3, 4, size - 1];
+        for rank in (0..size).filter(|rank| !absent.contains(rank)) {
+            job.start(rank);
+            job.idle(rng.random_range(0..5));
+        }
+        let expected = format!("ranks 2-4, {} of {size} did not come", size - 1);
+        let rounds = job.network.run_until(8 * SECOND, |rank, process| {
+            absent.contains(&rank)
+                || match rank_of(process).poll_table() {
+                    Some(Err(Error::Timeout(text))) if text.starts_with(&expected) => true,
+                    None => false,
+                    Some(other) => panic!("seed {seed}: {other:?}"),
+                }
+        });
+        assert!(rounds.is_some(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_stopped_rank_is_blamed_only_past_the_limit() {
+    for seed in 0..SEEDS / 4 {
+        let (mut job, size, mut rng) = running_job(seed, &[2, 5, 40], Duration::from_secs(8));
+        let victim = [0, 16 % size, size - 1][rng.random_range(0..3)];
+        job.idle(rng.random_range(0..3 * SECOND));
+        job.network.stop(victim);
+        job.idle(8 * SECOND - 20);
+        job.network.resume(victim);
+        job.idle(rng.random_range(SECOND..3 * SECOND));
+        assert_eq!(job.blamed(), [].into(), "seed {seed}");
+
+        job.network.stop(victim);
+        let silence = [Event::Lost { rank: victim, cause: Loss::Silent }];
+        let others = job
+            .network
+            .run_until(10 * SECOND + 50, |rank, it| rank == victim || it.events == silence);
+        job.network.resume(victim);
+        job.idle(20 * SECOND);
+        assert!(
+            others.is_some() && job.network.processes.iter().all(|it| it.events == silence),
+            "seed {seed}"
+        );
+    }
+}
