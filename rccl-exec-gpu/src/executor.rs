@@ -15,7 +15,7 @@ use crate::collective::Collectives;
 use crate::kernels::Kernels;
 use crate::order::Order;
 use crate::transfers::{TABLE_BYTES, Transfers};
-use crate::{Monitor, Options, Result};
+use crate::{Error, Monitor, Options, Result};
 
 /// Offsets in [`Resident::memory`], after the [`State`].
 const TABLE: usize = size_of::<State>();
@@ -198,7 +198,7 @@ impl Launcher<'_> {
     ) -> Result<()> {
         let launch = Launch { kernel, blocks: team.blocks, threads: team.threads, arguments };
         // SAFETY: the caller's contract, and `submit`'s for the stream.
-        Ok(unsafe { self.current.launch(&launch, self.stream)? })
+        unsafe { self.current.launch(&launch, self.stream) }.map_err(Error::Device)
     }
 }
 

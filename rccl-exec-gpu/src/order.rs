@@ -133,7 +133,7 @@ impl Order {
         let finished = &self.resident.finished;
         if !self.captured {
             // SAFETY: the lead is one of the caller's streams or our own.
-            return Ok(unsafe { current.record(finished, self.lead)? });
+            return unsafe { current.record(finished, self.lead) }.map_err(Error::Device);
         }
         // SAFETY: as above.
         let Some(capture) = (unsafe { current.capture(self.lead)? }) else { return Ok(()) };
