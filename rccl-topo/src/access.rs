@@ -55,17 +55,18 @@ impl Topology {
             }
         }
         let gpu = self.relay(gpu, port).unwrap_or(gpu);
+        let path = self.own_nic_paths[gpu.index][port.index].kind;
         let level = match self.settings.gdr_level {
             Some(level) => Level(level, "NCCL_NET_GDR_LEVEL"),
             None if self.share_a_rome_root(gpu, port) => {
                 Level(PathType::Phb, "the level within an EPYC root complex")
             }
-            None if self.settings.gdr_c2c == Some(false) => {
-                Level(PathType::Pxb, "the level without C2C")
+            None if path == PathType::P2c && self.settings.gdr_c2c != Some(false) => {
+                Level(PathType::P2c, "the level with C2C")
             }
-            None => Level(PathType::P2c, "the default level"),
+            None => Level(PathType::Pxb, "the default level"),
         };
-        self.judge(self.own_nic_paths[gpu.index][port.index].kind, level)
+        self.judge(path, level)
     }
 
     pub(crate) fn p2p_level(&self) -> Level {

@@ -27,19 +27,22 @@ impl Topology {
     /// Whether a node's PCIe link holds back a device at or below it.
     ///
     /// That is a GPU with fewer than 16 lanes, a NIC whose link is slower than a port's wire, or a
-    /// switch whose link has at most half the bandwidth of a GPU's below it.
+    /// switch above a faster GPU with fewer than 16 lanes or a quarter of that GPU's bandwidth.
     pub fn is_narrow(&self, node: usize) -> bool {
         let Some(link) = self.nodes()[node].pcie else { return false };
+        let few_lanes = link.width.is_some_and(|lanes| lanes < 16);
         match self.nodes()[node].kind {
-            NodeKind::Gpu => link.width.is_some_and(|lanes| lanes < 16),
+            NodeKind::Gpu => few_lanes,
             // Links are rated a little under their raw speed: 24 GB/s does serve 200 Gb/s.
             NodeKind::Nic => {
                 link.generation.is_some()
                     && self.ports().iter().any(|port| port.node == node && link.bw < 0.9 * port.bw)
             }
             NodeKind::Switch => {
+                // A host one generation behind its GPUs is common, and no fault.
+                let slack = if few_lanes { 2.0 } else { 4.0 };
                 let starves = |gpu: &Gpu| {
-                    self.nodes()[gpu.node].pcie.is_some_and(|own| link.bw <= own.bw / 2.0)
+                    self.nodes()[gpu.node].pcie.is_some_and(|own| link.bw * slack <= own.bw)
                         && self.graph.lineage(gpu.node).any(|above| above == node)
                 };
                 link.generation.is_some() && self.gpus().iter().any(starves)
@@ -55,7 +58,7 @@ impl Topology {
         let worst = links.min_by(|a, b| a.bw.total_cmp(&b.bw))?;
         Some(if worst.bw < own.bw {
             format!(
-                "a narrow PCIe link on the way to the CPU carries {} GB/s, the GPU's own {}",
+                "a narrow PCIe link above carries {} GB/s, where the GPU's own has {}",
                 worst.bw, own.bw
             )
         } else {

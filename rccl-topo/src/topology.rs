@@ -60,7 +60,7 @@ impl fmt::Display for Shape {
 impl Topology {
     /// Builds the graph of a description, as far as it goes: see [`gaps`](Self::gaps).
     ///
-    /// Fails on a value that makes no sense, and past 640 GPUs, 1,024 ports or 256 CPUs with devices.
+    /// Fails on a senseless value, and past 640 GPUs, 1,024 ports or 256 CPUs with devices.
     pub fn new(description: &Description, settings: &Settings) -> Result<Self, Error> {
         let graph = Graph::build(description).map_err(|fault| fault.within(&description.origin))?;
         let (mut gpu_paths, mut own_nic_paths, mut to_cpu) = (Vec::new(), Vec::new(), Vec::new());

@@ -7,7 +7,7 @@ mod text;
 mod view;
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
@@ -43,7 +43,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<()> {
     let settings = settings();
     let (name, description) = match &args.file {
-        Some(file) => (file.display().to_string(), Description::load(file)?),
+        Some(file) => (title(file), Description::load(file)?),
         None => this_machine(&settings)?,
     };
     let topology = Topology::new(&description, &settings)?;
@@ -57,11 +57,15 @@ pub(crate) fn run(args: Args) -> Result<()> {
     }
     let mut out = io::BufWriter::new(io::stdout().lock());
     match (args.json, args.dot) {
-        (true, _) => writeln!(out, "{:#}", json::report(&view))?,
+        (true, _) => writeln!(out, "{}", serde_json::to_string_pretty(&json::report(&view))?)?,
         (_, true) => write!(out, "{}", dot::Dot(&view))?,
         _ => write!(out, "{}", text::Text(&view))?,
     }
     Ok(out.flush()?)
+}
+
+fn title(file: &Path) -> String {
+    file.file_name().unwrap_or_default().display().to_string()
 }
 
 fn settings() -> Settings {
@@ -81,7 +85,7 @@ fn this_machine(settings: &Settings) -> Result<(String, Description)> {
     let Some(file) = &settings.topo_file else {
         return Ok(("this machine".into(), detector.describe(&job, None)?));
     };
-    let (name, alone) = (file.display().to_string(), Description::load(file)?);
+    let (name, alone) = (title(file), Description::load(file)?);
     // Every machine has an eth0, so only a GPU shows that the file is about this one.
     let mut gpus = job.clone();
     gpus.ports.clear();

@@ -192,7 +192,7 @@ impl<'a> Circle<'a> {
 
         let order = Self::order(view);
         let radius = (order.len() as f64 * 4.6 * GPU_RADIUS / TAU).max(140.0);
-        let middle = Point { x: left + GPU_RADIUS + radius, y: TOP + GPU_RADIUS + 4.0 + radius };
+        let middle = Self::middle(left, radius);
         let around = order.iter().enumerate().map(|(position, &node)| {
             let (sin, cos) = (TAU * position as f64 / order.len() as f64).sin_cos();
             (node, Point { x: middle.x + radius * sin, y: middle.y - radius * cos })
@@ -235,6 +235,23 @@ impl<'a> Circle<'a> {
         self.legend_top() + LINE * (self.speeds.len() + 1) as f64
     }
 
+    /// A chord's control point. One that would graze the GPUs between its ends curves inwards.
+    fn bend(&self, a: &Point, b: &Point) -> Point {
+        let (middle, half) = (
+            Self::middle(self.left, self.radius),
+            Point { x: (a.x + b.x) / 2.0, y: (a.y + b.y) / 2.0 },
+        );
+        let clearance = self.radius - (half.x - middle.x).hypot(half.y - middle.y);
+        let between_neighbours = self.radius * (1.0 - (TAU / 2.0 / self.places.len() as f64).cos());
+        let grazes = clearance > 1.5 * between_neighbours && clearance < 2.0 * GPU_RADIUS;
+        let pull = if grazes { 4.0 * GPU_RADIUS / self.radius } else { 0.0 };
+        Point { x: half.x + (middle.x - half.x) * pull, y: half.y + (middle.y - half.y) * pull }
+    }
+
+    fn middle(left: f64, radius: f64) -> Point {
+        Point { x: left + GPU_RADIUS + radius, y: TOP + GPU_RADIUS + 4.0 + radius }
+    }
+
     fn stroke(&self, bw: f64) -> (&'static str, f64) {
         let step = self.speeds.partition_point(|&slower| slower < bw).min(LINK_COLORS.len() - 1);
         (LINK_COLORS[step], 1.5 + 1.5 * step as f64)
@@ -242,22 +259,14 @@ impl<'a> Circle<'a> {
 
     fn draw(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let view = self.view;
-        text(
-            f,
-            self.left,
-            TOP - 14.0,
-            "name",
-            &format!("{} links, by rank", view.gpu_link_name()),
-        )?;
+        text(f, self.left, TOP - 14.0, "name", &format!("{}, by rank", view.gpu_links_name()))?;
         for link in view.links(LinkKind::Gpu) {
             if let (Some(a), Some(b)) = (self.places.get(&link.from), self.places.get(&link.to)) {
                 let (color, width) = self.stroke(link.bw);
-                wire(
-                    f,
-                    format_args!("M{:.1} {:.1}L{:.1} {:.1}", a.x, a.y, b.x, b.y),
-                    color,
-                    width,
-                )?;
+                let Point { x, y } = self.bend(a, b);
+                let path =
+                    format_args!("M{:.1} {:.1}Q{x:.1} {y:.1} {:.1} {:.1}", a.x, a.y, b.x, b.y);
+                wire(f, path, color, width)?;
             }
         }
         for (&node, &Point { x, y }) in &self.places {

@@ -14,9 +14,10 @@ impl Display for Text<'_> {
         let view = self.0;
         writeln!(f, "{}: {}", view.name, view.summary())?;
         if let Some(partial) = view.partial() {
+            writeln!(f, "{partial}")?;
             writeln!(
                 f,
-                "{partial}\nIt is shown as far as it goes. As NCCL_TOPO_FILE, detection completes it."
+                "It is shown as far as it goes; as NCCL_TOPO_FILE, detection completes it."
             )?;
         }
         let mut tree = Vec::new();

@@ -72,8 +72,8 @@ impl<'a> View<'a> {
         path.kind.name(self.topology.dialect())
     }
 
-    pub(super) fn gpu_link_name(&self) -> &'static str {
-        if self.topology.dialect() == Dialect::Nccl { "NVLink" } else { "xGMI" }
+    pub(super) fn gpu_links_name(&self) -> &'static str {
+        if self.topology.dialect() == Dialect::Nccl { "NVLinks" } else { "xGMI links" }
     }
 
     pub(super) fn summary(&self) -> String {
@@ -95,8 +95,13 @@ impl<'a> View<'a> {
 
     pub(super) fn ring_summary(&self) -> Option<String> {
         let (count, bw) = (self.rings.len(), self.rings.first().filter(|r| r.order.len() > 1)?.bw);
-        let (rings, total) = (counted(count, "ring"), short(bw * count as f64));
-        Some(format!("{rings} of {} GB/s, {total} GB/s in all", short(bw)))
+        let total = (count > 1).then(|| format!(", {} GB/s in all", short(bw * count as f64)));
+        Some(format!(
+            "{} of {} GB/s{}",
+            counted(count, "ring"),
+            short(bw),
+            total.unwrap_or_default()
+        ))
     }
 
     pub(super) fn ranks_on(&self, node: usize) -> String {
@@ -130,7 +135,7 @@ impl<'a> View<'a> {
         let c2c = self.links(LinkKind::C2c).find(|link| link.to == node);
         let mut details = vec![gpu.arch.clone()];
         details.extend((gpu.dev != gpu.rank).then(|| format!("dev {}", gpu.dev)));
-        details.extend(c2c.map(|link| format!("C2C {} GB/s", short(link.bw))));
+        details.extend(c2c.map(|link| format!("C2C {:.0}", link.bw)));
         details
     }
 

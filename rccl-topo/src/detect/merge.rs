@@ -122,7 +122,7 @@ fn add_port(system: &mut Element, port: &JobPort, sysfs: &Sysfs) {
     let net = match system.find(&|element| is_net(element, port) && !element.has("dev")) {
         Some(place) => system.at(&place),
         None => {
-            let parent = match port.bus_id.or_else(|| sysfs.port_bus_id(&port.name)) {
+            let parent = match port.bus_id {
                 Some(id) => pci_for(system, id, sysfs),
                 None => child(system, |cpu| cpu.name == "cpu", Element::new("cpu")),
             };

@@ -93,7 +93,7 @@ struct DriverGpu {
 /// Looks at a machine through sysfs, AMD's KFD and NVIDIA's NVML.
 ///
 /// It never fails for lack of them. A device that sysfs does not show, as in many virtual machines
-/// and containers, is hung under a NUMA node of unknown number, with a link of 12 GB/s.
+/// and containers, is hung directly under a CPU, with a link of 12 GB/s.
 #[derive(Clone, Debug)]
 pub struct Detector {
     sysfs: Sysfs,
@@ -133,28 +133,31 @@ impl Detector {
     /// is detected. A file that cannot be read, or names none of the job's devices, is only a
     /// warning in the log. One that is faulty is an error.
     pub fn describe(&self, job: &Job, file: Option<&Path>) -> Result<Description, Error> {
-        let fallback = self.sysfs.root.join(VIRTUAL_TOPOLOGY);
-        let nvidia = job.gpus.iter().any(JobGpu::is_nvidia);
-        let file = file.or_else(|| (nvidia && fallback.exists()).then_some(&fallback));
-        let start = match file.map(Description::load).transpose() {
-            Err(error @ Error::Read { .. }) => {
-                warn!(target: "GRAPH", "{error}; detecting the topology without it");
-                None
-            }
-            loaded => loaded?,
-        };
-        match &start {
-            Some(file) if file.mentions(job) => {
-                info!(target: "GRAPH", "using the topology in {}", file.origin)
-            }
-            Some(file) => {
-                warn!(target: "GRAPH", "the topology file {} is unused: it names none of the job's GPUs and NICs", file.origin)
-            }
-            None => {}
+        let mut job = job.clone();
+        for port in &mut job.ports {
+            port.bus_id = port.bus_id.or_else(|| self.sysfs.port_bus_id(&port.name));
         }
-        let dialect = if nvidia { Dialect::Nccl } else { Dialect::Rccl };
-        let mut description = start.unwrap_or_else(|| Description::empty(dialect));
-        merge::complete(&mut description.system, job, &self.ask_driver(job, nvidia), &self.sysfs);
+        let nvidia = job.gpus.iter().any(JobGpu::is_nvidia);
+        let fallback = self.sysfs.root.join(VIRTUAL_TOPOLOGY);
+        let file = file.or_else(|| (nvidia && fallback.exists()).then_some(&fallback));
+        let empty = Description::empty(if nvidia { Dialect::Nccl } else { Dialect::Rccl });
+        let mut description = match file.map(Description::load) {
+            None => empty,
+            Some(Ok(file)) if file.mentions(&job) => {
+                info!(target: "GRAPH", "using the topology in {}", file.origin);
+                file
+            }
+            Some(Ok(Description { origin, .. })) => {
+                warn!(target: "GRAPH", "{origin} is unused: it names no GPU or NIC of this job");
+                empty
+            }
+            Some(Err(error @ Error::Read { .. })) => {
+                warn!(target: "GRAPH", "{error}; detecting the topology without it");
+                empty
+            }
+            Some(Err(error)) => return Err(error),
+        };
+        merge::complete(&mut description.system, &job, &self.ask_driver(&job, nvidia), &self.sysfs);
         Ok(description)
     }
 
@@ -178,6 +181,11 @@ impl Description {
         let is_used = |element: &Element| {
             job.gpus.iter().any(|gpu| merge::is_pci(element, gpu.bus_id))
                 || job.ports.iter().any(|port| merge::is_net(element, port))
+                || job
+                    .ports
+                    .iter()
+                    .filter_map(|port| port.bus_id)
+                    .any(|id| merge::is_pci(element, id))
         };
         self.system.find(&is_used).is_some()
     }

@@ -122,7 +122,8 @@ impl Nvml {
         call!(self.0, "nvmlDeviceGetCount_v2", &mut count => *mut u32);
         let device = |index: u32| {
             let (mut device, mut info) = (ptr::null_mut(), PciInfo::default());
-            call!(self.0, "nvmlDeviceGetHandleByIndex_v2", index => u32, &mut device => *mut Device)?;
+            call!(self.0, "nvmlDeviceGetHandleByIndex_v2",
+                index => u32, &mut device => *mut Device)?;
             call!(self.0, "nvmlDeviceGetPciInfo_v3", device => Device, &mut info => *mut PciInfo);
             // Some sandboxes keep the address to themselves.
             Some((device, info.id().unwrap_or(BusId::new(0xffff, index as u8, 0, 0))))
@@ -139,14 +140,16 @@ impl Nvml {
 
     fn pcie(&self, device: Device) -> Option<(u32, u32)> {
         let (mut generation, mut lanes) = (0, 0);
-        call!(self.0, "nvmlDeviceGetMaxPcieLinkGeneration", device => Device, &mut generation => *mut u32)?;
+        call!(self.0, "nvmlDeviceGetMaxPcieLinkGeneration",
+            device => Device, &mut generation => *mut u32)?;
         call!(self.0, "nvmlDeviceGetMaxPcieLinkWidth", device => Device, &mut lanes => *mut u32)?;
         Some((generation, lanes))
     }
 
     fn carries_p2p(&self, device: Device, link: u32) -> bool {
         let (mut active, mut capable) = (0, 0);
-        call!(self.0, "nvmlDeviceGetNvLinkState", device => Device, link => u32, &mut active => *mut u32);
+        call!(self.0, "nvmlDeviceGetNvLinkState",
+            device => Device, link => u32, &mut active => *mut u32);
         if active == 1 {
             call!(self.0, "nvmlDeviceGetNvLinkCapability",
                 device => Device, link => u32, CAPABILITY_P2P => u32, &mut capable => *mut u32);
@@ -165,7 +168,8 @@ impl Nvml {
     fn c2c(&self, device: Device) -> Option<(usize, u32)> {
         let field = |field, scope| {
             let mut value = FieldValue { field, scope, ..FieldValue::default() };
-            call!(self.0, "nvmlDeviceGetFieldValues", device => Device, 1 => c_int, &mut value => *mut FieldValue)?;
+            call!(self.0, "nvmlDeviceGetFieldValues",
+                device => Device, 1 => c_int, &mut value => *mut FieldValue)?;
             (value.status == 0).then_some(value.value[0])
         };
         let links = 0..field(FIELD_C2C_LINK_COUNT, 0)?;

@@ -51,12 +51,18 @@ impl Sysfs {
 
     /// A device's NUMA node, and the way up to it: the device itself, then its switches.
     pub(super) fn ancestry(&self, id: BusId) -> (i32, Vec<BusId>) {
-        let mut chain = vec![id];
-        let Some(device) = self.device(id) else { return (-1, chain) };
+        let device = self.device(id).unwrap_or_default();
         // Above a device come pairs of a switch's downstream and upstream port, then a root port.
         let bridges: Vec<_> = device.ancestors().skip(1).map_while(named_id).collect();
-        chain.extend(bridges.chunks_exact(2).map(|ports| ports[1]));
-        (read(device.join("numa_node")).and_then(|node| node.parse().ok()).unwrap_or(-1), chain)
+        let switches = bridges.chunks_exact(2).map(|ports| ports[1]);
+        (self.numa_node(id).unwrap_or(-1), [id].into_iter().chain(switches).collect())
+    }
+
+    /// A machine with one NUMA node says -1 for its devices, but they can be nowhere else.
+    fn numa_node(&self, id: BusId) -> Option<i32> {
+        let number = |file: PathBuf| read(file)?.parse().ok().filter(|&node| node >= 0);
+        let own = self.device(id).and_then(|device| number(device.join("numa_node")));
+        own.or_else(|| number(self.root.join("sys/devices/system/node/online")))
     }
 
     pub(super) fn fill_pci(&self, pci: &mut Element, id: BusId) {
@@ -109,13 +115,10 @@ impl Sysfs {
         };
         let number =
             |name| field(name).and_then(|value| value.parse::<u16>().ok()).map_or(0, u32::from);
-        let Some(vendor) = field("vendor_id") else {
-            let arch = match std::env::consts::ARCH {
-                "aarch64" => "arm64",
-                "powerpc64" => "ppc64",
-                other => other,
-            };
-            return vec![("arch", arch.into())];
+        let vendor = match (field("vendor_id"), std::env::consts::ARCH) {
+            (None, "aarch64") => return vec![("arch", "arm64".into())],
+            (None, "powerpc64") => return vec![("arch", "ppc64".into())],
+            (vendor, _) => vendor.unwrap_or_default(),
         };
         // Linux adds the extended family to the base of 15; files shift it by four bits first.
         let family = number("cpu family");

@@ -9,6 +9,11 @@ pub(super) fn index(element: &Element, key: &str) -> Result<Option<usize>, Fault
     Ok(element.integer::<i32>(key)?.and_then(|number| number.try_into().ok()))
 }
 
+/// A PCI class in lower case, for comparing by prefix.
+pub(super) fn class(element: &Element, key: &str) -> Option<String> {
+    element.text(key).map(str::to_ascii_lowercase)
+}
+
 pub(super) fn is_gpu_class(class: &str) -> bool {
     class.starts_with("0x03") || class.starts_with("0x1200")
 }
@@ -21,7 +26,7 @@ pub(super) fn pci_kind(pci: &Element) -> Result<NodeKind, Fault> {
         }
     }
     let holds = |name| pci.children_named(name).next().is_some();
-    Ok(match pci.text("class") {
+    Ok(match class(pci, "class").as_deref() {
         _ if holds("gpu") => NodeKind::Vacant(Vacancy::Gpu),
         _ if holds("nic") => NodeKind::Nic,
         _ if holds("pci") => NodeKind::Switch,

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::attributes::{gpu_arch, index, is_gpu_class, is_same_broadcom_switch, pci_kind};
+use super::attributes::{class, gpu_arch, index, is_gpu_class, is_same_broadcom_switch, pci_kind};
 use super::{
     Cpu, CpuVendor, Gpu, Graph, LOCAL_BW, Link, LinkKind, Node, NodeKind, Pcie, Port, Vacancy,
     bandwidth,
@@ -219,14 +219,14 @@ impl<'a> Builder<'a> {
                     "nvlink" => bandwidth::nvlink(gpu.sm().unwrap_or(0)),
                     _ => f64::from(number("bw")?) / 1000.0,
                 };
-            let class = element.text("tclass").unwrap_or_default();
+            let class = class(element, "tclass").unwrap_or_default();
             if bw == 0.0 {
                 continue;
             } else if element.name == "c2c" {
                 self.connect(node, cpu, LinkKind::C2c, bw);
             } else if class.starts_with("0x068001") {
                 self.connect(node, cpu, LinkKind::Gpu, bw);
-            } else if !class.is_empty() && !is_gpu_class(class) {
+            } else if !class.is_empty() && !is_gpu_class(&class) {
                 let hub = Node { kind: NodeKind::NvSwitch, host: 0, parent: None, pcie: None };
                 let hub = self.nvswitch.unwrap_or_else(|| self.add_node(hub));
                 self.nvswitch = Some(hub);
@@ -252,7 +252,7 @@ impl<'a> Builder<'a> {
         Ok(target.filter(|&target| target != node && self.graph.nodes[target].kind == kind))
     }
 
-    /// Every pair on a host has a link, but only those between CPUs with devices can carry anything.
+    /// Every pair on a host has a link, but only those between CPUs with devices are ever used.
     fn join_cpus(&mut self, system: &Element) -> Result<(), Fault> {
         let graph = &self.graph;
         let devices =

@@ -5,7 +5,7 @@
 
 mod packer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use packer::{Packer, Step};
 
@@ -14,6 +14,9 @@ use crate::{CpuVendor, Gpu, LinkKind, Path, PathType, Topology};
 
 /// More rings than this gain too little for the channels that they take.
 const MAX_RINGS: u64 = 64;
+
+/// Real machines have fewer speeds to try than this.
+const MAX_SPEEDS: usize = 16;
 
 /// The search counts in these parts of a GB/s, so that its sums are exact.
 const UNITS: f64 = 1e6;
@@ -40,20 +43,42 @@ impl Topology {
         if devices.len() == 1 {
             return vec![self.ring(&devices, &[0], LOCAL_BW)];
         }
+        let capacity: Vec<_> = self
+            .links()
+            .iter()
+            .map(|link| (link.bw.min(LOCAL_BW) * UNITS).round() as u64)
+            .collect();
+        let plain = self.plain_ring(&devices, &capacity);
         // A step through a third GPU takes two links to do the work of one, so it is a last resort.
-        let (speed, orders) = self
-            .search(&devices, false)
-            .or_else(|| self.search(&devices, true))
-            .unwrap_or_default();
-        let mut rings: Vec<_> =
-            orders.iter().map(|order| self.ring(&devices, order, speed as f64 / UNITS)).collect();
+        let mut searches = [false, true]
+            .into_iter()
+            .map(|nvb| search(&self.steps(&devices, nvb), &capacity, plain.speed));
+        let best = searches.find(|found| found.total() >= plain.total().max(1)).unwrap_or(plain);
+
+        let ring = |order: &Vec<_>| self.ring(&devices, order, best.speed as f64 / UNITS);
+        let mut rings: Vec<_> = best.orders.iter().map(ring).collect();
         rings.sort_by(|a, b| a.order.cmp(&b.order));
         rings
     }
 
-    fn search(&self, devices: &[&Gpu], nvb: bool) -> Option<(u64, Vec<Vec<usize>>)> {
-        let capacity: Vec<_> =
-            self.links().iter().map(|link| (link.bw * UNITS).round() as u64).collect();
+    /// The one to beat: a ring in the order of the description, as fast as its busiest link allows.
+    fn plain_ring(&self, devices: &[&Gpu], capacity: &[u64]) -> Packing {
+        let mut loads = BTreeMap::<usize, u64>::new();
+        for (from, to) in devices.iter().zip(devices.iter().cycle().skip(1)) {
+            let path = self.gpu_path(from, to);
+            if path.kind == PathType::Net {
+                return Packing::default();
+            }
+            for (link, load) in self.step(0, path).loads {
+                *loads.entry(link).or_default() += load;
+            }
+        }
+        let speed = loads.into_iter().map(|(link, load)| capacity[link] * 100 / load).min();
+        Packing { speed: speed.unwrap_or(0), orders: vec![(0..devices.len()).collect()] }
+    }
+
+    /// For each device, the ways onward.
+    fn steps(&self, devices: &[&Gpu], nvb: bool) -> Vec<Vec<Step>> {
         let steps_from = |from: &&Gpu| {
             let paths = devices.iter().map(|to| self.gpu_path(from, to)).enumerate();
             let usable = paths.filter(|(_, path)| match path.kind {
@@ -62,36 +87,11 @@ impl Topology {
             });
             usable.map(|(to, path)| self.step(to, path)).collect()
         };
-        let steps: Vec<Vec<Step>> = devices.iter().map(steps_from).collect();
-        let ceiling = ceiling(&steps, &capacity);
-
-        // The best speed divides some link evenly. Four GPUs need halves: their full mesh does not
-        // split into three rings, but does into six.
-        let widths = steps.iter().flatten().map(|step| step.width(&capacity));
-        let speeds: BTreeSet<_> = widths.flat_map(|width| [width, width / 2]).collect();
-
-        let (mut best, mut total) = (None, 0);
-        for speed in speeds.into_iter().rev().filter(|&speed| speed > 0) {
-            let most = (ceiling / speed).min(MAX_RINGS);
-            if most * speed > total {
-                let orders = Packer::new(&steps, &capacity, speed).pack(most as usize);
-                if orders.len() as u64 * speed > total {
-                    total = orders.len() as u64 * speed;
-                    best = Some((speed, orders));
-                }
-            }
-        }
-        // A ring that crosses one link more than twice needs a speed that was not tried.
-        best.or_else(|| {
-            let slowest = steps.iter().flatten().map(|step| step.width(&capacity)).min()?;
-            let speed = slowest / steps.len() as u64;
-            let orders = Packer::new(&steps, &capacity, speed).pack(1);
-            (!orders.is_empty()).then_some((speed, orders))
-        })
+        devices.iter().map(steps_from).collect()
     }
 
     fn step(&self, to: usize, path: &Path) -> Step {
-        // An Intel root complex cuts P2P traffic into small packets, whose headers take a fifth more.
+        // An Intel root complex cuts P2P traffic into small packets, whose headers add a fifth.
         let wasteful = path.kind == PathType::Phb && self.graph.cpu().vendor == CpuVendor::Intel;
         let load = |&link: &usize| {
             (link, if wasteful && self.links()[link].kind == LinkKind::Pcie { 120 } else { 100 })
@@ -114,10 +114,47 @@ impl Topology {
     }
 }
 
+/// Rings of one speed, each as positions in the list of devices.
+#[derive(Default)]
+struct Packing {
+    speed: u64,
+    orders: Vec<Vec<usize>>,
+}
+
+impl Packing {
+    fn total(&self) -> u64 {
+        self.speed * self.orders.len() as u64
+    }
+}
+
+fn search(steps: &[Vec<Step>], capacity: &[u64], plain_speed: u64) -> Packing {
+    // The best speed divides some link evenly. Four GPUs need halves: their full mesh does not
+    // split into three rings, but does into six.
+    let widths = steps.iter().flatten().map(|step| step.width(capacity));
+    let speeds: BTreeSet<_> =
+        widths.flat_map(|width| [width, width / 2]).chain([plain_speed]).collect();
+
+    let ceiling = ceiling(steps, capacity);
+    let widest = |onward: &Vec<Step>| onward.iter().map(|step| step.width(capacity)).max();
+    let fastest = steps.iter().filter_map(widest).fold(ceiling, u64::min);
+    let mut best = Packing::default();
+    for &speed in speeds.range(1..=fastest).rev().take(MAX_SPEEDS) {
+        let most = (ceiling / speed).min(MAX_RINGS);
+        if most * speed > best.total() {
+            let found =
+                Packing { speed, orders: Packer::new(steps, capacity, speed).pack(most as usize) };
+            if found.total() > best.total() {
+                best = found;
+            }
+        }
+    }
+    best
+}
+
 /// A bound on the total, which lets the search stop early.
 ///
 /// Every ring leaves every group of GPUs, so the total is at most what some set of links carries
-/// that all steps out of a group must use. The groups tried are those that better paths hold together.
+/// that all steps out of a group must use. The groups tried are held together by better paths.
 fn ceiling(steps: &[Vec<Step>], capacity: &[u64]) -> u64 {
     let mut bound = u64::MAX;
     for level in [PathType::Loc, PathType::Nvb, PathType::Pxb, PathType::Phb] {
@@ -153,8 +190,6 @@ fn cut(steps: &[&Step], capacity: &[u64]) -> u64 {
     let narrowest = steps.iter().filter_map(|step| {
         step.loads.iter().map(|&(link, _)| link).min_by_key(|&link| capacity[link])
     });
-    let sum = |links: BTreeSet<usize>| {
-        links.into_iter().map(|link| capacity[link]).fold(0, u64::saturating_add)
-    };
+    let sum = |links: BTreeSet<usize>| links.into_iter().map(|link| capacity[link]).sum::<u64>();
     sum(first.collect()).min(sum(narrowest.collect()))
 }

@@ -6,8 +6,9 @@
 
 use crate::PathType;
 
-// Both count the steps tried, not time, so that every rank finds the same rings.
-const WORK_PER_SPEED: usize = 60_000;
+// Work is counted in steps looked at, not in time, so that every rank finds the same rings.
+const WORK_PER_PAIR: usize = 1_500;
+const MAX_WORK: usize = 4_000_000;
 const WORK_PER_RING: usize = 1_500;
 
 /// The way from one device to the next.
@@ -21,8 +22,7 @@ pub(super) struct Step {
 impl Step {
     /// The fastest ring that can take this step.
     pub(super) fn width(&self, capacity: &[u64]) -> u64 {
-        let widths =
-            self.loads.iter().map(|&(link, load)| capacity[link].saturating_mul(100) / load);
+        let widths = self.loads.iter().map(|&(link, load)| capacity[link] * 100 / load);
         widths.min().unwrap_or(0)
     }
 
@@ -51,14 +51,14 @@ impl<'a> Packer<'a> {
             wide.sort_by_key(|step| (step.cost(), step.to < from));
             wide
         });
-        let free = capacity.iter().map(|&units| (units as i64).saturating_mul(100)).collect();
+        let free = capacity.iter().map(|&units| units as i64 * 100).collect();
         Self { choices: choices.collect(), free, speed, work: 0, random: 0x9e37_79b9_7f4a_7c15 }
     }
 
     /// Up to `most` rings, each as its devices in order.
     pub(super) fn pack(mut self, most: usize) -> Vec<Vec<usize>> {
         let (mut rings, mut best) = (Vec::new(), Vec::new());
-        let budget = WORK_PER_SPEED + most * self.choices.len().pow(2);
+        let budget = (WORK_PER_PAIR * self.choices.len().pow(2)).min(MAX_WORK);
         let mut start = 0;
         while best.len() < most && self.work < budget {
             if let Some(ring) = self.find_ring(start) {
@@ -148,7 +148,7 @@ impl<'a> Packer<'a> {
                 equals.swap(last, self.below(last + 1));
             }
         }
-        self.work += choices.len();
+        self.work += choices.iter().map(Vec::len).sum::<usize>().max(1);
         self.choices = choices;
     }
 

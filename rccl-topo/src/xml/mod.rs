@@ -37,8 +37,8 @@ impl Dialect {
 
 /// A machine as a topology file states it, whole or in part.
 ///
-/// Any well-formed XML of up to 8 MiB, 50,000 elements and 64 levels is read. [`Display`](fmt::Display)
-/// and [`save`](Self::save) write the plain subset that the parsers of RCCL and NCCL accept.
+/// Any well-formed XML of up to 8 MiB, 50,000 elements and 64 levels is read. Printing it and
+/// [`save`](Self::save) write the plain subset that the parsers of RCCL and NCCL accept.
 #[derive(Clone, Debug)]
 pub struct Description {
     pub(crate) system: Element,

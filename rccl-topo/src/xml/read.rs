@@ -31,12 +31,26 @@ pub(super) fn document(bytes: &[u8]) -> Result<Element, Fault> {
                 tree.close();
                 Ok(())
             }
+            Ok(Event::Text(stray)) if !stray.trim().is_empty() && !tree.in_foreign_element() => {
+                let line =
+                    line + stray[..stray.len() - stray.trim_start().len()].matches('\n').count();
+                let start: String = stray.trim().chars().take(30).collect();
+                return Err(Fault {
+                    line: Some(line),
+                    cause: format!("expected an XML tag, found {start:?}"),
+                });
+            }
             Ok(Event::Eof) => return tree.finish(),
             Ok(_) => Ok(()),
-            Err(error) => Err(error.to_string()),
+            Err(error) => Err(explained(&error)),
         };
         step.map_err(|cause| Fault { line: Some(line), cause })?;
     }
+}
+
+/// The parser's own message is only a category, such as "syntax error".
+fn explained(error: &quick_xml::Error) -> String {
+    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
 }
 
 /// Turns rising offsets into line numbers, in one pass over the text.
@@ -78,13 +92,21 @@ impl Tree {
             if index == MAX_ATTRIBUTES {
                 return Err(format!("<{name}> has more attributes than the limit of {index}"));
             }
-            let bad = |error: quick_xml::Error| format!("<{name}> has a bad attribute: {error}");
+            let bad = |error: quick_xml::Error| {
+                format!("<{name}> has a bad attribute: {}", explained(&error))
+            };
             let attribute = attribute.map_err(|error| bad(error.into()))?;
             let value = attribute.normalized_value(XmlVersion::Implicit1_0).map_err(bad)?;
             element.set(attribute.key.as_ref(), value);
         }
         self.open.push(element);
         Ok(())
+    }
+
+    /// The format has no text, so text in one of its own elements is a tag that lost its `<`.
+    fn in_foreign_element(&self) -> bool {
+        let own = ["system", "cpu", "pci", "gpu", "nic"];
+        self.open.last().is_some_and(|element| !own.contains(&element.name.as_str()))
     }
 
     /// The reader has checked that the end tag matches an open element.
@@ -100,7 +122,7 @@ impl Tree {
         if let Some(unclosed) = self.open.last() {
             return Err(unclosed.fault("is never closed; the file seems to be cut off"));
         }
-        let cause = "the file is empty or is not XML: it has no <system> element";
+        let cause = "the file is empty: it has no <system> element";
         self.root.ok_or_else(|| Fault { line: Some(1), cause: cause.into() })
     }
 }

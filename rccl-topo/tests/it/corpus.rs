@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
-mod common;
-
-use common::{assert_rings_fit, topology_with, total};
-use rccl_topo::{Description, Dialect, Direction, Gpu, NodeKind, PathType, Port, Topology};
+use crate::support::{assert_rings_fit, topology_with, total};
+use rccl_topo::{
+    Description, Detector, Dialect, Direction, Gpu, Job, JobGpu, JobPort, NodeKind, PathType, Port,
+    Topology, Vacancy,
+};
 
 type Row = HashMap<String, String>;
 
@@ -23,7 +25,9 @@ fn check(
     mut verify: impl FnMut(&Topology, &Row),
 ) {
     let Ok(text) = fs::read_to_string(corpus().join("expected").join(table)) else {
-        return eprintln!("not run: there is no ../shared/topologies/expected/{table}");
+        // Written past the harness, which would hide it for a test that passes.
+        let notice = format!("not run: ../shared/topologies lacks {table}\n");
+        return io::stderr().write_all(notice.as_bytes()).unwrap();
     };
     let mut lines = text.lines().map(|line| line.split('\t').map(String::from));
     let header: Vec<_> = lines.next().unwrap().collect();
@@ -267,4 +271,48 @@ fn the_policy_sets_how_many_of_three_nics_a_rank_uses() {
             },
         );
     }
+}
+
+#[test]
+fn vendors_skeletons_place_the_devices_of_a_guest_that_sees_nothing() {
+    check(
+        "counts.tsv",
+        |row| row["builds"] == "no",
+        without_pxn,
+        |skeleton, row| {
+            // A device's NUMA node, and the switch that it hangs from.
+            let place = |topology: &Topology, node: usize| {
+                let nodes = topology.nodes();
+                let lineage: Vec<_> =
+                    std::iter::successors(Some(node), |&node| nodes[node].parent).collect();
+                (
+                    nodes[*lineage.last().unwrap()].kind.clone(),
+                    nodes[lineage[1]].pcie.map(|pcie| pcie.bus_id),
+                )
+            };
+            let (mut job, mut places) = (Job::default(), Vec::new());
+            for (index, node) in skeleton.nodes().iter().enumerate() {
+                if let NodeKind::Vacant(Vacancy::Gpu | Vacancy::Unknown) = node.kind {
+                    job.gpus.push(JobGpu::new(
+                        places.len(),
+                        places.len(),
+                        node.pcie.unwrap().bus_id,
+                        "sm_90",
+                    ));
+                    places.push(place(skeleton, index));
+                }
+            }
+            job.ports.push(JobPort::new(0, "eth0"));
+
+            let nothing = tempfile::tempdir().unwrap();
+            let merged =
+                Detector::under(&nothing).describe(&job, Some(&corpus().join(&row["file"])));
+            let merged = topology_with(&merged.unwrap(), "");
+            assert!(places.len() >= 8 && merged.gaps().is_empty(), "{row:?}");
+            assert_eq!(
+                merged.gpus().iter().map(|gpu| place(&merged, gpu.node)).collect::<Vec<_>>(),
+                places
+            );
+        },
+    );
 }
