@@ -109,7 +109,8 @@ impl Session {
 
     /// Starts a session of the listed ranks of this one, in that order, and returns at once.
     /// Exactly the listed ranks call it, with equal lists; the others may be dead. It works after a
-    /// loss, a fault or `cancel`, but not after `goodbye`.
+    /// loss, a fault or `cancel`, but not after `goodbye`. Keep this session until the new one
+    /// has its members: the others take its end to mean that this rank will not come.
     pub fn derive(
         &self,
         ranks: &[usize],

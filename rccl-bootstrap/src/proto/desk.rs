@@ -207,7 +207,7 @@ impl Desk {
         }
     }
 
-    fn complete(&mut self, table: Bytes, links: &mut Links) {
+    pub(super) fn complete(&mut self, table: Bytes, links: &mut Links) {
         for (&link, &guest) in &self.guests {
             let direct = self.size <= MAX_HELD || guest == Guest::Rank(0);
             links.send(

@@ -118,12 +118,18 @@ impl Node {
 
     pub(crate) fn leave(&mut self, slot: Slot, payload: Vec<u8>) {
         let Some(seat) = self.seats.remove(&slot) else { return };
+        let all_came = seat.rank.has_table();
         seat.rank.leave(payload, &mut self.links);
         self.links.close_door(slot);
         if let Some((slot, farewell)) = seat.desk
             && let Some((_, desk)) = self.desks.get_mut(&slot)
         {
-            desk.fail(Verdict::Remote(farewell), &mut self.links);
+            if all_came {
+                // The table came down the tree before this desk had heard from the first.
+                desk.complete(Bytes::new(), &mut self.links);
+            } else {
+                desk.fail(Verdict::Remote(farewell), &mut self.links);
+            }
             self.close_desk(slot);
         }
         self.dispatch();

@@ -119,10 +119,10 @@ impl Peers {
     }
 
     /// Hangs up on `rank`. Every link carries `why`, since it may see any of them end first.
-    pub(super) fn dismiss(&mut self, rank: usize, why: &News, links: &mut Links) {
+    pub(super) fn dismiss(&mut self, rank: usize, why: &[News], links: &mut Links) {
         for link in self.peers.remove(&rank).iter().flat_map(Peer::all_links) {
             self.ranks.remove(&link);
-            links.send(link, Message::News(vec![why.clone()]));
+            links.send(link, Message::News(why.to_vec()));
             links.close(link);
         }
     }

@@ -1,6 +1,7 @@
 //! One rank of one session: it joins, links to its neighbours, and then keeps watch with them.
 
 use std::collections::BTreeSet;
+use std::slice;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -130,7 +131,10 @@ impl Rank {
             self.tell(self.peers.all(), links);
             Fate::LeftDuringInit
         };
-        self.dismiss_all(&News { rank: self.rank, fate }, links);
+        // Its fault is repeated, or the goodbye could overtake it on a second link.
+        let own = self.ledger.log().iter().filter(|news| news.rank == self.rank).cloned();
+        let last_words: Vec<_> = own.chain([News { rank: self.rank, fate }]).collect();
+        self.dismiss_all(&last_words, links);
     }
 
     /// While the table is still to come: a rank of the session is known to be gone.
@@ -142,6 +146,10 @@ impl Rank {
 
     pub(super) fn is_joining(&self) -> bool {
         self.joiner.is_some()
+    }
+
+    pub(super) fn has_table(&self) -> bool {
+        self.table.is_some()
     }
 
     /// Says how `rank` went, if it has.
@@ -259,7 +267,7 @@ impl Rank {
         };
         // It may be known to have said goodbye; then this is only the end of its link.
         self.witness(peer, fate.clone(), links);
-        self.peers.dismiss(peer, &News { rank: peer, fate }, links);
+        self.peers.dismiss(peer, &[News { rank: peer, fate }], links);
     }
 
     /// This rank cannot go on, for a reason that the others may not know.
@@ -312,9 +320,9 @@ impl Rank {
             }
             Fate::Fault(_) | Fate::Vanished => {}
             // The others have given up on this rank, and it must not blame them for hanging up.
-            _ if news.rank == self.rank => self.dismiss_all(news, links),
+            _ if news.rank == self.rank => self.dismiss_all(slice::from_ref(news), links),
             // What a dead rank wrote is still to be read, but a silent one's link would never end.
-            Fate::Silent => self.peers.dismiss(news.rank, news, links),
+            Fate::Silent => self.peers.dismiss(news.rank, slice::from_ref(news), links),
             Fate::Died | Fate::LeftDuringInit => {}
         }
     }
@@ -337,7 +345,7 @@ impl Rank {
         }
     }
 
-    fn dismiss_all(&mut self, why: &News, links: &mut Links) {
+    fn dismiss_all(&mut self, why: &[News], links: &mut Links) {
         for peer in self.peers.all() {
             self.peers.dismiss(peer, why, links);
         }

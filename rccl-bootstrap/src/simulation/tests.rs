@@ -7,6 +7,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::*;
 use crate::Error;
+use crate::proto::derived_desks;
 
 const SEEDS: u64 = 120;
 /// In rounds, which are milliseconds.
@@ -16,12 +17,21 @@ fn rng(seed: u64) -> TestRng {
     TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4))
 }
 
+/// Mostly fast links, and some that take up to `worst` rounds.
+fn uneven(seed: u64, worst: Round) -> impl FnMut() -> Round {
+    let mut rng = rng(!seed);
+    move || {
+        let limit = if rng.random_bool(0.8) { 2 } else { worst };
+        rng.random_range(1..=limit)
+    }
+}
+
 /// A job of one of `sizes`, with one id or several, that no rank has joined yet.
 fn random_job(seed: u64, sizes: &[usize]) -> (Job, usize, TestRng) {
-    let (mut rng, mut latencies) = (rng(seed), rng(!seed));
+    let mut rng = rng(seed);
     let size = sizes[rng.random_range(0..sizes.len())];
     let mut job = Job::new(size, rng.random_range(1..=size.min(3)));
-    job.network.latency = Box::new(move || latencies.random_range(1..=4));
+    job.network.latency = Box::new(uneven(seed, 4));
     (job, size, rng)
 }
 
@@ -38,6 +48,16 @@ fn running_job(seed: u64, sizes: &[usize], heartbeat_limit: Duration) -> (Job, u
 impl Job {
     fn idle(&mut self, rounds: Round) {
         self.network.run_until(rounds, |_, _| false);
+    }
+
+    /// Leaves the desks to the ranks, as in a derived session.
+    fn derive_tickets(&mut self) {
+        let ticket = |rank: usize| Ticket {
+            endpoint: self.network.processes[rank].endpoint,
+            key: Key([1; 32]).derive("simulation", &rank.to_le_bytes()),
+            origin: Origin::Derived(rank),
+        };
+        self.tickets = derived_desks(self.network.processes.len()).map(ticket).collect();
     }
 
     fn exit(&mut self, rank: usize) {
@@ -67,10 +87,14 @@ fn thousands_of_ranks_come_up_in_few_rounds_with_few_descriptors() {
 fn ranks_that_leave_in_any_order_are_never_blamed() {
     for seed in 0..SEEDS {
         let (mut job, size, mut rng) = random_job(seed, &[2, 5, 16, 40, 270]);
+        if size > 128 && rng.random() {
+            job.derive_tickets();
+        }
+        job.network.latency = Box::new(uneven(seed, [4, 40][rng.random_range(0..2)]));
         (0..size).for_each(|rank| job.start(rank));
         // Each leaves soon after its own init, while others may still be in theirs.
         let mut staying: Vec<usize> = (0..size).collect();
-        while !staying.is_empty() && job.network.now < SECOND {
+        while !staying.is_empty() && job.network.now < 10 * SECOND {
             job.idle(1);
             staying.retain(|&rank| {
                 let outcome = rank_of(&mut job.network.processes[rank]).poll_table();
@@ -83,6 +107,29 @@ fn ranks_that_leave_in_any_order_are_never_blamed() {
         let vanished = job.heard(|event| matches!(event, Event::Vanished { .. }));
         assert!(size > 16 || vanished.is_empty(), "seed {seed}");
     }
+}
+
+#[test]
+fn a_rank_that_opened_a_desk_may_leave_before_the_desk_is_done() {
+    let (size, host, inner) = (270, 90, 160);
+    let mut job = Job::new(size, 1);
+    job.derive_tickets();
+    job.start(0);
+    // The desk's link to the first is slow, and some of its ranks get the table late.
+    job.network.latency = Box::new(|| 100);
+    job.start(host);
+    job.network.latency = Box::new(|| 1);
+    (1..size).filter(|&rank| rank != host).for_each(|rank| job.start(rank));
+    job.network.stop(inner);
+    let formed =
+        |process: &mut Process| rank_of(process).poll_table().map(Result::unwrap).is_some();
+    assert!(
+        job.network.run_until(SECOND, |rank, process| rank != host || formed(process)).is_some()
+    );
+    job.exit(host);
+    job.idle(10);
+    job.network.resume(inner);
+    assert!(job.network.run_until(SECOND, |_, process| formed(process)).is_some());
 }
 
 #[test]
@@ -102,6 +149,29 @@ fn a_death_reaches_all_within_a_second_whoever_has_left_before() {
         let death = Event::Lost { rank: victim, cause: Loss::Died };
         let rounds = job.network.run_until(SECOND, |_, process| process.events.contains(&death));
         assert!(rounds.is_some() && job.blamed().iter().all(|&rank| rank == victim), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_fault_arrives_before_the_goodbye_that_follows_it() {
+    for seed in 0..SEEDS {
+        let (mut job, size, mut rng) = running_job(seed, &[40], Duration::from_secs(600));
+        // The repair gives some ranks new links, and some two.
+        job.exit(0);
+        job.idle(rng.random_range(0..30));
+        let rank = [1, 16, size - 1][rng.random_range(0..3)];
+        job.network.call(rank, |node| node.report_fault(SLOT, "broken"));
+        job.exit(rank);
+        job.idle(SECOND);
+        for process in job.network.processes.iter().filter(|process| process.node.is_some()) {
+            let about =
+                |event: &&Event| event.rank() == rank && **event != Event::Vanished { rank };
+            let heard: Vec<_> = process.events.iter().filter(about).collect();
+            assert!(
+                matches!(heard[..], [Event::Fault { .. }, Event::Goodbye { .. }]),
+                "seed {seed}: {heard:?}"
+            );
+        }
     }
 }
 
