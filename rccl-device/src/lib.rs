@@ -71,6 +71,12 @@ pub trait Device: Send + Sync {
     /// which they [`open`](Self::open) it. It lives as long as anyone maps it.
     fn allocate_shared(&self, bytes: usize) -> Result<(Region, Handle)>;
 
+    /// As [`allocate_shared`](Self::allocate_shared), for a user's data. On AMD it is cached, and
+    /// so fast to compute on, but coherent with peers only at a fence or the end of a kernel.
+    fn allocate_buffer(&self, bytes: usize) -> Result<(Region, Handle)> {
+        self.allocate_shared(bytes)
+    }
+
     /// Maps memory that a device of the same back end shared, from any process of this machine.
     fn open(&self, handle: &Handle) -> Result<Region>;
 

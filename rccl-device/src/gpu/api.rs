@@ -109,6 +109,7 @@ pub(super) struct Access {
     pub(super) flags: c_int,
 }
 
+pub(super) const ERROR_DEINITIALIZED: c_int = 4;
 pub(super) const ERROR_NO_DEVICE: c_int = 100;
 pub(super) const ERROR_NOT_READY: c_int = 600;
 pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
@@ -128,6 +129,7 @@ pub(super) const GRANULARITY_MINIMUM: c_int = 0;
 
 table!(Api {
     init(c_uint) = "hipInit" | "cuInit";
+    version(*mut c_int) = "hipRuntimeGetVersion" | "cuDriverGetVersion";
     device_count(*mut c_int) = "hipGetDeviceCount" | "cuDeviceGetCount";
     device_name(*mut c_char, c_int, c_int) = "hipDeviceGetName" | "cuDeviceGetName";
     device_bus_id(*mut c_char, c_int, c_int) = "hipDeviceGetPCIBusId" | "cuDeviceGetPCIBusId";
@@ -172,6 +174,7 @@ table!(Api {
     event_create(*mut Opaque, c_uint) = "hipEventCreateWithFlags" | "cuEventCreate";
     event_destroy(Opaque) = "hipEventDestroy" | "cuEventDestroy_v2";
     event_record(Opaque, Opaque) = "hipEventRecord" | "cuEventRecord";
+    stream_query(Opaque) = "hipStreamQuery" | "cuStreamQuery";
     event_query(Opaque) = "hipEventQuery" | "cuEventQuery";
 
     capture_begin(Opaque, c_int) = "hipStreamBeginCapture" | "cuStreamBeginCapture_v2";

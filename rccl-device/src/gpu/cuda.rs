@@ -8,7 +8,7 @@ use std::ptr;
 use libloading::os::unix::Library;
 
 use super::api::{self, Api, Opaque, Symbol, call, table};
-use super::vendor::{Description, Vendor};
+use super::vendor::{Description, Sharing, Vendor};
 use super::{Gpu, Launch, Stream, vmm};
 use crate::{Backend, Handle, Region, Result};
 
@@ -61,13 +61,6 @@ impl Cuda {
         Ok(Self { api: Api::find(library, backend)?, own: Own::find(library, backend)? })
     }
 
-    fn attribute(&self, attribute: c_int, index: c_int) -> Result<c_int> {
-        let mut value = 0;
-        // SAFETY: the output is a local.
-        unsafe { call!(self, self.api.device_attribute, &mut value, attribute, index)? };
-        Ok(value)
-    }
-
     fn current_context(&self) -> Result<Opaque> {
         let mut context = 0;
         // SAFETY: the output is a local.
@@ -79,6 +72,13 @@ impl Cuda {
 impl Vendor for Cuda {
     fn api(&self) -> &Api {
         &self.api
+    }
+
+    fn version(&self) -> Result<String> {
+        let mut version = 0;
+        // SAFETY: the output is a local.
+        unsafe { call!(self, self.api.version, &mut version)? };
+        Ok(format!("CUDA {}.{}", version / 1000, version / 10 % 100))
     }
 
     fn explain(&self, code: c_int) -> String {
@@ -166,7 +166,12 @@ impl Vendor for Cuda {
         unsafe { call!(self, self.own.copy, to, from, bytes, stream.0) }
     }
 
-    fn allocate_shared(&self, gpu: &'static Gpu, bytes: usize) -> Result<(Region, Handle)> {
+    fn allocate_shared(
+        &self,
+        gpu: &'static Gpu,
+        bytes: usize,
+        _: Sharing,
+    ) -> Result<(Region, Handle)> {
         vmm::allocate(gpu, bytes, api::ALLOCATION_PINNED)
     }
 

@@ -1,6 +1,7 @@
 //! A GPU as a [`Device`].
 
-use super::api::{self, call};
+use super::api::call;
+use super::vendor::Sharing;
 use super::{Current, Gpu, OwnedStream};
 use crate::{Device, DeviceInfo, Handle, Region, Result};
 
@@ -23,10 +24,11 @@ impl Device for &'static Gpu {
     }
 
     fn allocate_shared(&self, bytes: usize) -> Result<(Region, Handle)> {
-        self.outside_capture(|current| {
-            let (region, handle) = self.vendor.allocate_shared(self, bytes)?;
-            Ok((current.zeroed(region)?, handle))
-        })
+        self.outside_capture(|current| current.allocate_shared(bytes, Sharing::DuringKernels))
+    }
+
+    fn allocate_buffer(&self, bytes: usize) -> Result<(Region, Handle)> {
+        self.outside_capture(|current| current.allocate_shared(bytes, Sharing::BetweenKernels))
     }
 
     fn open(&self, handle: &Handle) -> Result<Region> {
@@ -40,7 +42,7 @@ impl Device for &'static Gpu {
             let mut address = 0;
             // SAFETY: the release owns `memory`, so the pages stay mapped while they are pinned.
             unsafe {
-                call!(vendor, api.host_register, host, bytes, api::HOST_REGISTER_PORTABLE_MAPPED)?;
+                vendor.pin(host, bytes)?;
                 let pinned =
                     self.on_drop(move || call!(vendor, api.host_unregister, memory.address()));
                 call!(vendor, api.host_device_address, &mut address, host, 0)?;
@@ -60,6 +62,11 @@ impl Device for &'static Gpu {
 }
 
 impl Current {
+    fn allocate_shared(&self, bytes: usize, sharing: Sharing) -> Result<(Region, Handle)> {
+        let (region, handle) = self.gpu.vendor.allocate_shared(self.gpu, bytes, sharing)?;
+        Ok((self.zeroed(region)?, handle))
+    }
+
     fn zeroed(&self, region: Region) -> Result<Region> {
         let (gpu, stream) = (self.gpu, self.housekeeping()?);
         // SAFETY: the range is the new region's, and the fill has ended when we return.

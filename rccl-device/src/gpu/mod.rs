@@ -3,6 +3,7 @@
 mod api;
 mod cuda;
 mod graph;
+mod hip;
 mod kernel;
 mod memory;
 mod runtime;
@@ -22,7 +23,7 @@ pub use stream::{Event, OwnedStream, Stream};
 use self::api::{Api, Opaque, call};
 use self::vendor::Vendor;
 use crate::retire::Retiring;
-use crate::{DeviceInfo, Result};
+use crate::{DeviceInfo, Error, Result};
 
 /// One GPU, from [`Runtime::device`]. `&'static Gpu` is a [`Device`](crate::Device).
 pub struct Gpu {
@@ -71,9 +72,13 @@ impl Gpu {
         release: impl FnOnce() -> Result<()> + Send + Sync + 'static,
     ) -> Retiring {
         Retiring::new(move || {
-            // Failure is normal at exit, when the runtime may have shut down first.
-            if let Err(error) = self.outside_capture(|_| release()) {
-                tracing::info!(target: "ALLOC", "could not release a GPU resource: {error}");
+            let mut pending = Some(release);
+            let mut run = || pending.take().map_or(Ok(()), |release| release());
+            // A release is worth trying even where the device could not be made current.
+            match self.outside_capture(|_| run()).and(run()) {
+                // At exit the runtime may have shut down first.
+                Ok(()) | Err(Error::Runtime { code: api::ERROR_DEINITIALIZED, .. }) => {}
+                Err(error) => tracing::warn!(target: "ALLOC", "releasing a GPU resource: {error}"),
             }
         })
     }

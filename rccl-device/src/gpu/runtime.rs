@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::api::{self, Symbol, call};
 use super::vendor::Vendor;
-use super::{Gpu, cuda};
+use super::{Gpu, cuda, hip};
 use crate::{Backend, DeviceInfo, Error, Fp8Format, Result};
 
 /// An initialised GPU runtime with at least one device. It stays for the life of the process.
@@ -23,6 +23,9 @@ impl Runtime {
             for backend in [Backend::Hip, Backend::Cuda] {
                 match Self::get(backend, load) {
                     Err(Error::NoRuntime { .. } | Error::NoDevice { .. }) => {}
+                    Err(Error::OldRuntime { backend: Backend::Hip, .. })
+                        if !api::open(backend, hip::LIBRARIES, load)
+                            .is_ok_and(hip::sees_a_device) => {}
                     found => return found.map(Some),
                 }
             }
@@ -43,7 +46,8 @@ impl Runtime {
         }
         let vendor: Box<dyn Vendor> = match backend {
             Backend::Cuda => Box::new(cuda::Cuda::new(api::open(backend, cuda::LIBRARIES, load)?)?),
-            _ => return Err(Error::NoRuntime { backend, reason: "it is not supported".into() }),
+            Backend::Hip => Box::new(hip::Hip::new(api::open(backend, hip::LIBRARIES, load)?)?),
+            Backend::Host => return Err(Error::NoDevice { backend }),
         };
         let devices = (0..count_devices(&*vendor, backend)?).map(|_| Mutex::default()).collect();
         let runtime = Box::leak(Box::new(Self { backend, vendor: Box::leak(vendor), devices }));
@@ -54,6 +58,11 @@ impl Runtime {
     /// Which runtime this is.
     pub fn backend(&self) -> Backend {
         self.backend
+    }
+
+    /// Its release, such as `ROCm 7.2` or `CUDA 13.0`.
+    pub fn version(&self) -> Result<String> {
+        self.vendor.version()
     }
 
     /// How many devices this process sees.
@@ -97,20 +106,26 @@ impl Runtime {
         })
     }
 
-    /// Whether device `index` can reach the memory of the device at `peer_bus_id`, or `None` if
-    /// this process does not see that one.
-    pub fn can_access(&self, index: u32, peer_bus_id: &str) -> Result<Option<bool>> {
-        let api = self.vendor.api();
-        for peer in 0..self.device_count() {
-            if self.text(&api.device_bus_id, peer)?.eq_ignore_ascii_case(peer_bus_id) {
-                let mut can = 1;
-                if peer != index {
-                    // SAFETY: the output is a local.
-                    unsafe {
-                        call!(self.vendor, api.can_access_peer, &mut can, index as _, peer as _)?
-                    };
-                }
-                return Ok(Some(can != 0));
+    /// Why device `index` and the one at `peer_bus_id` cannot work in each other's memory, as far
+    /// as this end can tell. The peer may be hidden from this process.
+    pub fn obstacle(&self, index: u32, peer_bus_id: &str) -> Result<Option<String>> {
+        let (index, peer) = (index as c_int, self.index_of(peer_bus_id)?);
+        let mut has_access = 1;
+        if let Some(peer) = peer.filter(|&peer| peer != index) {
+            let query = &self.vendor.api().can_access_peer;
+            // SAFETY: the output is a local.
+            unsafe { call!(self.vendor, query, &mut has_access, index, peer)? };
+        }
+        match has_access {
+            0 => Ok(Some("the runtime gives it no peer access".to_owned())),
+            _ => self.vendor.obstacle(index, peer),
+        }
+    }
+
+    fn index_of(&self, bus_id: &str) -> Result<Option<c_int>> {
+        for index in 0..self.device_count() {
+            if self.text(&self.vendor.api().device_bus_id, index)?.eq_ignore_ascii_case(bus_id) {
+                return Ok(Some(index as c_int));
             }
         }
         Ok(None)

@@ -22,6 +22,14 @@ impl OwnedStream {
         self.handle
     }
 
+    /// Whether all the work on the stream has finished.
+    pub fn is_idle(&self) -> Result<bool> {
+        let gpu = self.gpu;
+        // SAFETY: the stream lives as long as `self`.
+        let query = |_: &_| unsafe { call!(gpu.vendor, gpu.api().stream_query, self.handle.0) };
+        readiness(gpu.outside_capture(query))
+    }
+
     /// Waits for all the work on the stream.
     pub fn synchronize(&self) -> Result<()> {
         // SAFETY: the stream lives as long as `self`.
@@ -42,10 +50,14 @@ impl Event {
         let gpu = self.gpu;
         // SAFETY: the event lives as long as `self`.
         let query = |_: &_| unsafe { call!(gpu.vendor, gpu.api().event_query, self.handle) };
-        match gpu.outside_capture(query) {
-            Err(Error::Runtime { code: api::ERROR_NOT_READY, .. }) => Ok(false),
-            queried => queried.map(|()| true),
-        }
+        readiness(gpu.outside_capture(query))
+    }
+}
+
+fn readiness(query: Result<()>) -> Result<bool> {
+    match query {
+        Err(Error::Runtime { code: api::ERROR_NOT_READY, .. }) => Ok(false),
+        queried => queried.map(|()| true),
     }
 }
 

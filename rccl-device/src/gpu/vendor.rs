@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::api::{Api, Opaque};
+use super::api::{self, Api, Opaque, call};
 use super::{Gpu, Launch, Stream};
 use crate::{Error, Handle, Region, Result};
 
@@ -12,13 +12,31 @@ pub(super) struct Description {
     pub(super) compute_units: usize,
 }
 
+/// When peers touch shared memory.
+#[derive(Clone, Copy)]
+pub(super) enum Sharing {
+    DuringKernels,
+    BetweenKernels,
+}
+
 pub(super) trait Vendor: Send + Sync {
     fn api(&self) -> &Api;
+
+    /// The release, as its users name it.
+    fn version(&self) -> Result<String>;
 
     /// The runtime's words for a status.
     fn explain(&self, code: c_int) -> String;
 
+    /// Keeps a failure of ours from the user's next check of the thread's last error.
+    fn forget_error(&self) {}
+
     fn describe(&self, index: c_int) -> Result<Description>;
+
+    /// Why kernels on `peer`, which has access or else is hidden, must not write to device `index`.
+    fn obstacle(&self, _index: c_int, _peer: Option<c_int>) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     /// The calling thread's device, which is 0 until it chooses one.
     fn current_device(&self) -> Result<c_int>;
@@ -48,17 +66,45 @@ pub(super) trait Vendor: Send + Sync {
     /// As for [`Device::copy`](crate::Device::copy), until `stream` has done the copy.
     unsafe fn copy(&self, to: usize, from: usize, bytes: usize, stream: Stream) -> Result<()>;
 
+    /// Registers host memory with every device.
+    ///
+    /// # Safety
+    /// The range stays mapped until it is unregistered.
+    unsafe fn pin(&self, address: usize, bytes: usize) -> Result<()> {
+        let flags = api::HOST_REGISTER_PORTABLE_MAPPED;
+        // SAFETY: the caller's contract.
+        unsafe { call!(self, self.api().host_register, address, bytes, flags) }
+    }
+
     /// [`Device::allocate_shared`](crate::Device::allocate_shared) without the zeroing, with `gpu`
     /// current.
-    fn allocate_shared(&self, gpu: &'static Gpu, bytes: usize) -> Result<(Region, Handle)>;
+    fn allocate_shared(
+        &'static self,
+        gpu: &'static Gpu,
+        bytes: usize,
+        sharing: Sharing,
+    ) -> Result<(Region, Handle)>;
 
     /// [`Device::open`](crate::Device::open), with `gpu` current.
-    fn open(&self, gpu: &'static Gpu, handle: &Handle) -> Result<Region>;
+    fn open(&'static self, gpu: &'static Gpu, handle: &Handle) -> Result<Region>;
+
+    fn attribute(&self, attribute: c_int, index: c_int) -> Result<c_int> {
+        let mut value = 0;
+        // SAFETY: the output is a local.
+        unsafe { call!(self, self.api().device_attribute, &mut value, attribute, index)? };
+        Ok(value)
+    }
 
     fn check(&self, call: &'static str, code: c_int) -> Result<()> {
         match code {
             0 => Ok(()),
-            _ => Err(Error::Runtime { call, code, message: self.explain(code) }),
+            _ => {
+                // "Not ready" is an answer, and leaves the user's last error as it was.
+                if code != api::ERROR_NOT_READY {
+                    self.forget_error();
+                }
+                Err(Error::Runtime { call, code, message: self.explain(code) })
+            }
         }
     }
 }
