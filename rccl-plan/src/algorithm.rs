@@ -1,6 +1,7 @@
 //! The algorithms. Each one folds in rank order, so all of them give the same bits.
 
-use crate::{Collective, Cut, Place, Plan, Step};
+use crate::Collective::{self, *};
+use crate::{Cut, Place, Plan, Step};
 
 /// A way to run a collective within a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -9,11 +10,30 @@ pub enum Algorithm {
     OneShot,
     /// Each rank completes one shard of the result, and the others fetch it from there.
     TwoShot,
+    /// Blocks pass from each rank to the next. It only copies: a ring cannot fold in rank order.
+    Ring,
+    /// Each rank reads what it needs from the others' inputs.
+    Pull,
+    /// Each rank completes one shard from the others' inputs, and they read it from its output.
+    PullTwoShot,
 }
 
 impl Algorithm {
     /// Every algorithm, indexed by its discriminant.
-    pub const ALL: [Self; 2] = [Self::OneShot, Self::TwoShot];
+    pub const ALL: [Self; 5] =
+        [Self::OneShot, Self::TwoShot, Self::Ring, Self::Pull, Self::PullTwoShot];
+
+    /// Whether it reads other ranks' buffers. It then uses no cell, and its first and last stages
+    /// are empty: they wait until the buffers are ready, and until nobody reads them any more.
+    /// No rank may have a bias, which peers would read as part of its output.
+    pub const fn is_zero_copy(self) -> bool {
+        matches!(self, Self::Pull | Self::PullTwoShot)
+    }
+
+    /// Whether any of the ranks may use the collective's in-place form.
+    pub const fn allows_in_place(self, collective: Collective) -> bool {
+        !matches!((self, collective), (Self::Pull, Collective::AlltoAll))
+    }
 
     /// The part of `rank`, or `None` if the algorithm does not serve this collective and size.
     pub fn plan(
@@ -26,8 +46,12 @@ impl Algorithm {
         let part = Part { collective, rank, ranks, root };
         match self {
             Self::OneShot if ranks == 1 => Some(part.alone()),
+            _ if ranks == 1 => None,
             Self::OneShot => Some(part.one_shot()),
             Self::TwoShot => part.two_shot(),
+            Self::Ring => part.ring(),
+            Self::Pull => part.pull(),
+            Self::PullTwoShot => part.pull_two_shot(),
         }
     }
 }
@@ -49,7 +73,6 @@ impl Part {
     /// A block that several ranks need is written once, to its owner's cell, and they all read it.
     /// A block for one rank is written to a cell of that rank's.
     fn one_shot(&self) -> Plan {
-        use Collective::*;
         let Self { collective, rank, ranks, root } = *self;
         let shared = matches!(collective, AllReduce | Broadcast | AllGather);
         let blocks = |rank| collective.blocks(rank, ranks, root);
@@ -85,12 +108,7 @@ impl Part {
 
     fn two_shot(&self) -> Option<Plan> {
         let Self { collective, rank, ranks, root } = *self;
-        if ranks < 2
-            || !matches!(
-                collective,
-                Collective::AllReduce | Collective::Reduce | Collective::Broadcast
-            )
-        {
+        if !matches!(collective, AllReduce | Reduce | Broadcast) {
             return None;
         }
         let blocks = |rank| collective.blocks(rank, ranks, root);
@@ -122,6 +140,62 @@ impl Part {
             steps.push(copy(2, finished(from), [self.output(from)]).of(from));
         }
         Some(Plan { cut: Cut::Shards(ranks), stages: 3, cells: inboxes + 1, steps })
+    }
+
+    /// A block reaches the rank that is `stage` hops from its owner in that stage.
+    fn ring(&self) -> Option<Plan> {
+        let Self { collective, rank, ranks, root } = *self;
+        let gathers = match collective {
+            AllGather => true,
+            Broadcast => false,
+            _ => return None,
+        };
+        let owner = |hops| (rank + ranks - hops) % ranks;
+        let cell = |rank, hops| Place::Cell { rank, index: if gathers { hops - 1 } else { 0 } };
+        let steps = (0..ranks).filter(|&hops| gathers || owner(hops) == root).map(|hops| {
+            let source = if hops == 0 { self.input(0) } else { cell(rank, hops) };
+            let onward = (hops + 1 < ranks).then(|| cell((rank + 1) % ranks, hops + 1));
+            let output = self.output(if gathers { owner(hops) } else { 0 });
+            copy(hops, source, onward.into_iter().chain([output]))
+        });
+        let cells = if gathers { ranks - 1 } else { 1 };
+        Some(Plan { cut: Cut::Blocks, stages: ranks, cells, steps: steps.collect() })
+    }
+
+    fn pull(&self) -> Option<Plan> {
+        let Self { collective, rank, ranks, root } = *self;
+        let blocks = |rank| collective.blocks(rank, ranks, root);
+        let source =
+            |from| Place::Input { rank: from, chunk: if blocks(from).0 > 1 { rank } else { 0 } };
+        let target = |from| self.output(if blocks(rank).1 > 1 { from } else { 0 });
+        let steps = match collective {
+            // In place, a rank would overwrite what the others still read.
+            AllReduce => return None,
+            _ if blocks(rank).1 == 0 => Vec::new(),
+            Reduce | ReduceScatter => vec![reduce(1, (0..ranks).map(source), [self.output(0)])],
+            _ => (self.peers().chain([rank]).filter(|&from| blocks(from).0 > 0))
+                .map(|from| copy(1, source(from), [target(from)]))
+                .collect(),
+        };
+        Some(Plan { cut: Cut::Blocks, stages: 3, cells: 0, steps })
+    }
+
+    fn pull_two_shot(&self) -> Option<Plan> {
+        let Self { collective, rank, ranks, root } = *self;
+        let input = |from, chunk| Place::Input { rank: from, chunk };
+        let shard = match collective {
+            AllReduce => reduce(1, (0..ranks).map(|from| input(from, rank)), [self.output(rank)]),
+            Broadcast => copy(1, input(root, rank), [self.output(rank)]),
+            _ => return None,
+        };
+        let has_all = collective == Broadcast && rank == root;
+        let others = self.peers().map(|chunk| {
+            let finished = Place::Output { rank: chunk, chunk };
+            copy(2, if has_all { self.input(chunk) } else { finished }, [self.output(chunk)])
+                .of(chunk)
+        });
+        let steps = [shard.of(rank)].into_iter().chain(others).collect();
+        Some(Plan { cut: Cut::Shards(ranks), stages: 4, cells: 0, steps })
     }
 
     /// The other ranks, starting with the next, so that the ranks do not all start on one link.

@@ -1,6 +1,6 @@
 //! Predicts how long a plan takes, so that executors can choose between algorithms.
 
-use crate::{Algorithm, Collective, Cut, Place};
+use crate::{Algorithm, Collective, Cut};
 
 /// How the ranks of a node are wired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -9,6 +9,8 @@ pub enum Fabric {
     Mesh,
     /// Each rank has one link, which all its peers share, as with NVSwitch or PCIe.
     Switch,
+    /// Neighbours in rank order have a link of their own, and all other pairs share one.
+    Ring,
     /// All ranks work on one memory: the host's, or that of a GPU that they share.
     Memory,
 }
@@ -53,8 +55,8 @@ impl Machine {
         for (rank, plan) in plans.iter().enumerate() {
             for step in &plan.steps {
                 touched[rank] += step.sources.len() + step.targets.len();
-                step.sources.iter().for_each(|place| moved[owner(place)][rank] += 1);
-                step.targets.iter().for_each(|place| moved[rank][owner(place)] += 1);
+                step.sources.iter().for_each(|place| moved[place.rank()][rank] += 1);
+                step.targets.iter().for_each(|place| moved[rank][place.rank()] += 1);
             }
             moved[rank][rank] = 0;
         }
@@ -64,6 +66,19 @@ impl Machine {
         let on_link = match self.fabric {
             Fabric::Mesh => moved.iter().flatten().copied().max()?,
             Fabric::Switch => (0..ranks).map(port).max()?,
+            Fabric::Ring => {
+                let neighbours = |rank| [(rank + 1) % ranks, (rank + ranks - 1) % ranks];
+                let (mut own, mut shared) = (0, 0);
+                for (from, row) in moved.iter().enumerate() {
+                    for (to, &chunks) in row.iter().enumerate() {
+                        match neighbours(from).contains(&to) {
+                            true => own = chunks.max(own),
+                            false => shared += chunks,
+                        }
+                    }
+                }
+                own.max(shared)
+            }
             Fabric::Memory => 0,
         };
         let per_chunk =
@@ -77,9 +92,4 @@ impl Machine {
             per_byte: per_chunk / chunks as f64,
         })
     }
-}
-
-fn owner(place: &Place) -> usize {
-    let (Place::Input { rank, .. } | Place::Output { rank, .. } | Place::Cell { rank, .. }) = place;
-    *rank
 }

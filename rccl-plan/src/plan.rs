@@ -23,6 +23,14 @@ pub enum Place {
     Cell { rank: usize, index: usize },
 }
 
+impl Place {
+    /// The rank whose memory it is in.
+    pub const fn rank(self) -> usize {
+        let (Self::Input { rank, .. } | Self::Output { rank, .. } | Self::Cell { rank, .. }) = self;
+        rank
+    }
+}
+
 /// Reads a tile, or reduces several, and writes the result to each target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {

@@ -1,0 +1,185 @@
+//! Takes collective calls through their rounds, one round at a time.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use rccl_device::{Fp8Format, Reduction};
+use rccl_kernels::host::Reducer;
+use rccl_plan::{Call, Fault, Scalar, Signature};
+
+use crate::catalog::{Catalog, Key};
+use crate::direct::{Direct, Reach, Unread};
+use crate::protocol::{Barrier, Loan, Node, Ranks};
+use crate::round::{Round, Tiling, Workspace};
+use crate::scratch::Scratch;
+use crate::{Options, Status};
+
+/// A call that has begun.
+struct Running {
+    key: Key,
+    tiling: Tiling,
+    zero_copy: bool,
+    /// The next round of the plan.
+    round: usize,
+    /// The barriers at which this rank has arrived.
+    arrivals: u32,
+    /// A peer whose buffers we could not read, and for whose fate we wait.
+    gone: Option<usize>,
+}
+
+pub(crate) struct Collectives {
+    /// The number of the current call.
+    pub(crate) sequence: u64,
+    pub(crate) direct: Direct,
+    catalog: Catalog,
+    barrier: Barrier,
+    running: Option<Running>,
+    /// By rank, for a pre-multiplied sum.
+    scalars: Vec<u64>,
+    space: Workspace,
+}
+
+impl Collectives {
+    pub(crate) fn new(options: &Options, scratch: &Scratch) -> Self {
+        Self {
+            sequence: options.first_sequence,
+            direct: Direct::new(scratch, &options.peer_memory),
+            catalog: Catalog::new(options.rank, options.ranks),
+            barrier: Barrier::default(),
+            running: None,
+            scalars: vec![0; options.ranks],
+            space: Workspace::new(options.ranks),
+        }
+    }
+
+    /// Does the next round of `call`, if the peers are ready for it.
+    ///
+    /// # Safety
+    /// The call's addresses are valid, and it is passed again until it is done or has failed.
+    pub(crate) unsafe fn advance(
+        &mut self,
+        scratch: &Scratch,
+        call: &Call,
+    ) -> Result<Status, Fault> {
+        let mut running = match self.running.take() {
+            // SAFETY: the caller's contract.
+            None => unsafe { self.begin(scratch, call) },
+            Some(mut running) => {
+                let missing =
+                    running.gone.map_or_else(|| self.barrier.missing(scratch), Ranks::only);
+                if missing != Ranks::NONE {
+                    self.running = Some(running);
+                    return Ok(Status::Waiting(missing));
+                }
+                if running.arrivals == 1 {
+                    self.compare_calls(scratch, &call.signature)?;
+                    if running.zero_copy {
+                        running = self.settle(scratch, call);
+                    }
+                }
+                running
+            }
+        };
+        // SAFETY: the caller's contract, and the peers have finished the round before.
+        match unsafe { self.run_round(scratch, call, &running) } {
+            Ok(()) => running.round += 1,
+            Err(Unread::Gone(peer)) => running.gone = Some(peer),
+            Err(Unread::Failed(fault)) => return Err(fault),
+        }
+        if running.round == running.tiling.rounds {
+            self.sequence = self.sequence.wrapping_add(1);
+            self.direct.returned();
+            return Ok(Status::Done);
+        }
+        if running.gone.is_none() && scratch.ranks() > 1 {
+            // The count skips 0, which the flags start with, and 1, which marks the first barrier.
+            running.arrivals = running.arrivals.checked_add(1).unwrap_or(2);
+            self.barrier.arrive(scratch, self.sequence << 32 | u64::from(running.arrivals));
+        }
+        self.running = Some(running);
+        Ok(Status::Moved)
+    }
+
+    /// Shows the call to the peers, who will see it at the first barrier.
+    ///
+    /// # Safety
+    /// The address of the call's scalar is valid.
+    unsafe fn begin(&mut self, scratch: &Scratch, call: &Call) -> Running {
+        let signature = &call.signature;
+        let scalar = match (signature.reduction, call.scalar) {
+            (Reduction::PreMulSum, Scalar::Value(bits)) => bits,
+            (Reduction::PreMulSum, Scalar::At(address)) => {
+                let mut bits = [0; 8];
+                let size = signature.datatype.size();
+                // SAFETY: the caller's contract, and no element is longer than `bits`.
+                unsafe { bits.as_mut_ptr().copy_from_nonoverlapping(address as *const u8, size) };
+                u64::from_le_bytes(bits)
+            }
+            _ => 0,
+        };
+        self.scalars[scratch.rank()] = scalar;
+        let running = self.choose(scratch, call, self.direct.hope(), false);
+        if scratch.ranks() > 1 {
+            let header = scratch.header(scratch.rank(), self.barrier.writing());
+            for (word, value) in header.signature.iter().zip(signature.encode()) {
+                word.store(value, Relaxed);
+            }
+            header.scalar.store(scalar, Relaxed);
+        }
+        if running.zero_copy {
+            self.direct.offer(scratch, self.barrier.writing(), call);
+        }
+        running
+    }
+
+    fn choose(&mut self, scratch: &Scratch, call: &Call, reach: Reach, in_place: bool) -> Running {
+        let (algorithm, key) = self.catalog.choose(&call.signature, reach, in_place);
+        let tiling = Tiling::new(self.catalog.program(key), call, scratch);
+        let zero_copy = algorithm.is_zero_copy();
+        Running { key, tiling, zero_copy, round: 0, arrivals: 0, gone: None }
+    }
+
+    /// Nothing that a peer has written is used before this has passed.
+    fn compare_calls(&mut self, scratch: &Scratch, ours: &Signature) -> Result<(), Fault> {
+        for peer in scratch.peers().iter() {
+            let header = scratch.header(peer, self.barrier.reading());
+            let theirs = header.signature.each_ref().map(|word| word.load(Relaxed));
+            if theirs != ours.encode() {
+                let theirs = Signature::decode(theirs).expect("a peer posts an encoded signature");
+                return Err(Fault::Mismatch { peer, sequence: self.sequence, ours: *ours, theirs });
+            }
+            self.scalars[peer] = header.scalar.load(Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Chooses again, now that every rank's offer is known.
+    fn settle(&mut self, scratch: &Scratch, call: &Call) -> Running {
+        let (reach, in_place) = self.direct.settle(scratch, self.barrier.reading());
+        let running = self.choose(scratch, call, reach, in_place);
+        Running { round: running.zero_copy.into(), arrivals: 1, ..running }
+    }
+
+    /// # Safety
+    /// The call's addresses are valid, and every rank has finished the round before.
+    unsafe fn run_round(
+        &mut self,
+        scratch: &Scratch,
+        call: &Call,
+        running: &Running,
+    ) -> Result<(), Unread> {
+        let Signature { datatype, reduction, .. } = call.signature;
+        let (ranks, scalars) = (scratch.ranks(), &self.scalars[..]);
+        let reducer = Reducer { datatype, fp8: Fp8Format::Ocp, reduction, ranks, scalars };
+        let (tiling, barrier, direct) = (&running.tiling, &self.barrier, &self.direct);
+        let round = Round { call, tiling, reducer, scratch, barrier, direct };
+        let steps = &self.catalog.program(running.key).plan.steps;
+        // SAFETY: the caller's contract, and the loan where the plan names peers' buffers.
+        let mut run = || unsafe { round.run(steps, running.round, &mut self.space) };
+        // Outside these rounds a peer may have left the call, and given up a later one.
+        if running.zero_copy && (1..tiling.rounds - 1).contains(&running.round) {
+            Loan::borrow(scratch, run).map_err(Unread::Gone)?
+        } else {
+            run()
+        }
+    }
+}

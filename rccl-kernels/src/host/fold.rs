@@ -1,0 +1,113 @@
+//! The loop of every reduction, compiled for each width of vector.
+
+use multiversion::multiversion;
+use rccl_device::Reduction;
+
+use super::Reducer;
+use super::element::{Element, Number};
+
+/// Elements whose partial results stay in registers while all sources pass by.
+const LANES: usize = 64;
+
+/// # Safety
+/// As for [`Reducer::reduce`].
+#[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
+pub(super) unsafe fn reduce<E: Element>(
+    reducer: &Reducer<'_>,
+    sources: &[usize],
+    target: usize,
+    bytes: usize,
+) {
+    let divisor = (reducer.reduction == Reduction::Average).then_some(reducer.ranks);
+    let fold = Fold { sources, target: target as *mut E, count: bytes / size_of::<E>(), divisor };
+    let scalar = |source: usize| {
+        // SAFETY: no element is longer than 8 bytes, and any bits are one.
+        unsafe { reducer.scalars[source].to_le_bytes().as_ptr().cast::<E>().read_unaligned() }
+    };
+    // SAFETY: the caller's contract.
+    unsafe {
+        match reducer.reduction {
+            Reduction::Sum | Reduction::Average => fold.run(Number::plus, |_| None),
+            Reduction::Product => fold.run(Number::times, |_| None),
+            Reduction::Max => fold.run(Number::greater, |_| None),
+            Reduction::Min => fold.run(Number::lesser, |_| None),
+            Reduction::PreMulSum => fold.run(Number::plus, |source| Some(scalar(source))),
+        }
+    }
+}
+
+struct Fold<'a, E> {
+    sources: &'a [usize],
+    target: *mut E,
+    count: usize,
+    divisor: Option<usize>,
+}
+
+impl<E: Element> Fold<'_, E> {
+    /// # Safety
+    /// The sources and the target hold `count` elements.
+    #[inline(always)]
+    unsafe fn run(
+        &self,
+        combine: impl Fn(E::Wide, E::Wide) -> E::Wide + Copy,
+        factor: impl Fn(usize) -> Option<E> + Copy,
+    ) {
+        let (blocks, rest) = (self.count / LANES, self.count % LANES);
+        // SAFETY: the ranges end at `count`.
+        unsafe {
+            for block in 0..blocks {
+                self.block(block * LANES, LANES, combine, factor);
+            }
+            self.block(blocks * LANES, rest, combine, factor);
+        }
+    }
+
+    /// # Safety
+    /// The sources and the target hold `start + lanes` elements.
+    #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "the lane also indexes raw memory")]
+    unsafe fn block(
+        &self,
+        start: usize,
+        lanes: usize,
+        combine: impl Fn(E::Wide, E::Wide) -> E::Wide,
+        factor: impl Fn(usize) -> Option<E>,
+    ) {
+        let mut partial = [E::Wide::default(); LANES];
+        let (first, first_factor) = (self.sources[0], factor(0));
+        for lane in 0..lanes {
+            // SAFETY: the caller's contract.
+            partial[lane] = unsafe { term(first, start + lane, first_factor) };
+        }
+        for index in 1..self.sources.len() {
+            let (source, factor) = (self.sources[index], factor(index));
+            for lane in 0..lanes {
+                // SAFETY: the caller's contract.
+                let term = unsafe { term(source, start + lane, factor) };
+                partial[lane] = combine(partial[lane], term);
+            }
+        }
+        if let Some(ranks) = self.divisor {
+            for lane in 0..lanes {
+                partial[lane] = partial[lane].divided(ranks);
+            }
+        }
+        let target = self.target;
+        for lane in 0..lanes {
+            // SAFETY: the caller's contract. If the target is a source, we have read this element.
+            unsafe { target.add(start + lane).write_unaligned(E::round(partial[lane])) };
+        }
+    }
+}
+
+/// # Safety
+/// `source` holds more than `index` elements.
+#[inline(always)]
+unsafe fn term<E: Element>(source: usize, index: usize, factor: Option<E>) -> E::Wide {
+    // SAFETY: the caller's contract.
+    let value = unsafe { (source as *const E).add(index).read_unaligned() }.widen();
+    match factor {
+        Some(factor) => value.times(factor.widen()),
+        None => value,
+    }
+}
