@@ -1,0 +1,231 @@
+//! The one table behind parsing, `rccl env` and `docs/settings.md`.
+
+use rccl_bootstrap::Family;
+use serde::Serialize;
+
+use super::Settings;
+use super::parse::{choice, flag, integer, positive, seconds};
+use crate::Backend;
+use crate::log::{Level, Subsystems};
+
+/// A variable that has an effect.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Setting {
+    /// The variable's name.
+    pub name: &'static str,
+    /// The values that it takes, in words.
+    pub takes: &'static str,
+    /// The value that holds while it is unset, if one can be written down.
+    pub default: Option<&'static str>,
+    /// What it does.
+    pub help: &'static str,
+    /// Stores a value, or gives `None` for a bad one.
+    #[serde(skip)]
+    pub(super) apply: fn(&mut Settings, &str) -> Option<()>,
+}
+
+impl Setting {
+    /// Whether a bad value stops a communicator from being made.
+    pub(super) fn is_essential(&self) -> bool {
+        !self.name.starts_with("NCCL_DEBUG")
+    }
+
+    pub(super) fn is_secret(&self) -> bool {
+        self.name.ends_with("_SECRET")
+    }
+}
+
+const FLAG: &str = "0 or 1";
+const POSITIVE: &str = "a positive integer";
+const SECONDS: &str = "a positive number of seconds";
+
+fn text(value: &str, field: &mut Option<String>) -> Option<()> {
+    *field = Some(value.to_owned());
+    Some(())
+}
+
+/// Where two rows set one field, the later row wins.
+pub(super) static TABLE: &[Setting] = &[
+    Setting {
+        name: "RCCL_BACKEND",
+        takes: "auto, hip, cuda or host",
+        default: Some("auto"),
+        help: "What executes the work. `auto` takes the GPU runtime that the process has loaded, \
+               else one that finds a device, else the host.",
+        apply: |s, v| {
+            let (hip, cuda, host) = (Some(Backend::Hip), Some(Backend::Cuda), Some(Backend::Host));
+            let backends = [("auto", None), ("hip", hip), ("cuda", cuda), ("host", host)];
+            choice(v, &backends).map(|backend| s.backend = backend)
+        },
+    },
+    Setting {
+        name: "NCCL_DEBUG",
+        takes: "NONE, ERROR, VERSION, WARN, INFO or TRACE",
+        default: None,
+        help: "How much to log to standard output. While it is unset, failures and stalls go to \
+               standard error.",
+        apply: |s, v| choice(v, &Level::NAMES).map(|level| s.log.level = Some(level)),
+    },
+    Setting {
+        name: "NCCL_DEBUG_SUBSYS",
+        takes: "a comma list of subsystems such as INIT, COLL, P2P, SHM, NET, GRAPH, TUNING, ENV, \
+                ALLOC, BOOTSTRAP, REG or ALL",
+        default: Some("INIT,BOOTSTRAP,ENV"),
+        help: "What `INFO` and `TRACE` cover. A leading `^` inverts the list. `COLL` logs each call.",
+        apply: |s, v| Subsystems::parse(v).map(|subsystems| s.log.subsystems = subsystems),
+    },
+    Setting {
+        name: "NCCL_DEBUG_FILE",
+        takes: "a path",
+        default: None,
+        help: "Where to log instead. `%h` stands for the host and `%p` for the process id. The file \
+               is overwritten.",
+        apply: |s, v| text(v, &mut s.log.file),
+    },
+    Setting {
+        name: "NCCL_CONF_FILE",
+        takes: "a path",
+        default: None,
+        help: "A configuration file to read instead of `~/.rccl.conf` and `~/.nccl.conf`.",
+        apply: |_, _| Some(()),
+    },
+    Setting {
+        name: "RCCL_TIMEOUT",
+        takes: SECONDS,
+        default: None,
+        help: "How long a call may wait for other ranks before the communicator fails. While it is \
+               unset, init, split, shrink, grow, suspend and resume wait 600 seconds, and \
+               communication waits for ever.",
+        apply: |s, v| {
+            seconds(v)
+                .map(|limit| (s.bootstrap.init_timeout, s.call_timeout) = (limit, Some(limit)))
+        },
+    },
+    Setting {
+        name: "RCCL_STALL_WARNING",
+        takes: SECONDS,
+        default: Some("60"),
+        help: "How long a call waits before it logs who is missing.",
+        apply: |s, v| seconds(v).map(|limit| s.stall_warning = limit),
+    },
+    Setting {
+        name: "RCCL_HEARTBEAT_LIMIT",
+        takes: SECONDS,
+        default: Some("600"),
+        help: "How long a rank's process may be silent, as under a debugger or on a host that lost \
+               power, before it counts as lost. A process that ends is noticed at once.",
+        apply: |s, v| seconds(v).map(|limit| s.bootstrap.heartbeat_limit = limit),
+    },
+    Setting {
+        name: "NCCL_COMM_BLOCKING",
+        takes: FLAG,
+        default: None,
+        help: "Overrides `blocking` in every communicator's configuration.",
+        apply: |s, v| flag(v).map(|blocking| s.blocking = Some(blocking)),
+    },
+    Setting {
+        name: "NCCL_SOCKET_IFNAME",
+        takes: "a comma list of interface prefixes",
+        default: None,
+        help: "The network interfaces to use. A leading `^` excludes, and `=` asks for whole names.",
+        apply: |s, v| text(v, &mut s.bootstrap.socket_ifname),
+    },
+    Setting {
+        name: "NCCL_SOCKET_FAMILY",
+        takes: "AF_INET or AF_INET6",
+        default: None,
+        help: "Use only IPv4, or only IPv6.",
+        apply: |s, v| {
+            let families = [("AF_INET", Family::Ipv4), ("AF_INET6", Family::Ipv6)];
+            choice(v, &families).map(|family| s.bootstrap.socket_family = Some(family))
+        },
+    },
+    Setting {
+        name: "NCCL_COMM_ID",
+        takes: "host:port or [address]:port",
+        default: None,
+        help: "Where rank 0 listens during init, so that no unique id has to travel.",
+        apply: |s, v| text(v, &mut s.bootstrap.comm_id),
+    },
+    Setting {
+        name: "RCCL_SECRET",
+        takes: "any text",
+        default: None,
+        help: "With `NCCL_COMM_ID`, what a rank must know to join.",
+        apply: |s, v| text(v, &mut s.bootstrap.secret),
+    },
+    Setting {
+        name: "NCCL_HOSTID",
+        takes: "any text",
+        default: None,
+        help: "Overrides the identity that decides which ranks share a node.",
+        apply: |s, v| text(v, &mut s.bootstrap.host_id),
+    },
+    Setting {
+        name: "NCCL_P2P_DISABLE",
+        takes: FLAG,
+        default: Some("0"),
+        help: "Keeps ranks out of each other's memory, so that data goes through shared host memory.",
+        apply: |s, v| flag(v).map(|disabled| s.p2p_disabled = disabled),
+    },
+    Setting {
+        name: "NCCL_SHM_DISABLE",
+        takes: FLAG,
+        default: Some("0"),
+        help: "Keeps GPUs' data out of shared host memory.",
+        apply: |s, v| flag(v).map(|disabled| s.shm_disabled = disabled),
+    },
+    Setting {
+        name: "NCCL_MAX_NCHANNELS",
+        takes: POSITIVE,
+        default: None,
+        help: "The older name of `NCCL_MAX_CTAS`.",
+        apply: |s, v| positive(v).map(|blocks| s.max_blocks = Some(blocks)),
+    },
+    Setting {
+        name: "NCCL_MAX_CTAS",
+        takes: POSITIVE,
+        default: None,
+        help: "The most thread blocks that a kernel may occupy. Overrides `maxCTAs`; the lowest \
+               limit of any rank holds for all.",
+        apply: |s, v| positive(v).map(|blocks| s.max_blocks = Some(blocks)),
+    },
+    Setting {
+        name: "NCCL_GRAPH_MIXING_SUPPORT",
+        takes: FLAG,
+        default: Some("1"),
+        help: "With 0, replays of captured calls are not ordered against the communicator's other \
+               work: the program has to order them.",
+        apply: |s, v| flag(v).map(|ordered| s.order_graphs = ordered),
+    },
+    Setting {
+        name: "NCCL_MULTI_RANK_GPU_ENABLE",
+        takes: FLAG,
+        default: Some("0"),
+        help: "With 1, ranks may share a GPU without a warning.",
+        apply: |s, v| flag(v).map(|expected| s.sharing_expected = expected),
+    },
+    Setting {
+        name: "CUDA_DEVICE_MAX_CONNECTIONS",
+        takes: POSITIVE,
+        default: Some("8"),
+        help: "CUDA's own count of hardware queues. No more ranks of one process may share a GPU.",
+        apply: |s, v| positive(v).map(|queues| s.cuda_queues = queues.get()),
+    },
+    Setting {
+        name: "GPU_MAX_HW_QUEUES",
+        takes: POSITIVE,
+        default: Some("4"),
+        help: "HIP's own count of hardware queues. No more ranks of one process may share a GPU.",
+        apply: |s, v| positive(v).map(|queues| s.hip_queues = queues.get()),
+    },
+    Setting {
+        name: "RCCL_FIRST_SEQUENCE",
+        takes: "an integer from 0",
+        default: Some("0"),
+        help: "Where the protocols' counters start, so that tests can watch them wrap. The highest \
+               value of any rank holds for all.",
+        apply: |s, v| integer(v).map(|sequence| s.first_sequence = sequence),
+    },
+];
