@@ -37,7 +37,7 @@ impl<T: Element> Buffer<T> {
 
     /// `len` zeros, in the kind of memory that other processes can map. This is `ncclMemAlloc`.
     pub fn shareable(device: Device, len: usize) -> Result<Self> {
-        Self::new(device, len, |bytes| Ok(device.memory().allocate_shared(bytes)?.0))
+        Self::new(device, len, |bytes| Ok(device.memory().allocate_buffer(bytes)?.0))
     }
 
     /// A copy of `values`.

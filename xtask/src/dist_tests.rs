@@ -97,7 +97,7 @@ fn exports_match_the_list(dist: &Dist) -> Result<()> {
     for file in ["librccl.so.1", "libnccl.so.2"] {
         let (listed, exported) = (exports::listed(), exports::of(&dist.sh, &dist.lib.join(file))?);
         exports::ensure_none_missing(&listed, &exported, &format!("{file} lacks"))?;
-        exports::ensure_none_missing(&exported, &listed, "xtask/exports.txt lacks")?;
+        exports::ensure_none_missing(&exported, &listed, "rccl-capi/exports.txt lacks")?;
     }
     Ok(())
 }
@@ -107,7 +107,7 @@ fn list_matches_upstream(dist: &Dist) -> Result<()> {
     ensure!(described.len() > 100, "only {} functions were found in {UPSTREAM}", described.len());
     let aliases = described.iter().filter(|name| name.starts_with("nccl")).map(|n| format!("p{n}"));
     let wanted = aliases.chain(described.iter().cloned()).collect();
-    exports::ensure_none_missing(&wanted, &exports::listed(), "xtask/exports.txt lacks")
+    exports::ensure_none_missing(&wanted, &exports::listed(), "rccl-capi/exports.txt lacks")
 }
 
 /// Alone, and before and after a stand-in for each GPU runtime's header.

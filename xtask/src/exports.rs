@@ -13,9 +13,9 @@ pub(crate) fn of(sh: &Shell, library: &Path) -> Result<Names> {
     Ok(table.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect())
 }
 
-/// The names in `xtask/exports.txt`, with an alias for each that is marked `+p`.
+/// The names in `rccl-capi/exports.txt`, with an alias for each that is marked `+p`.
 pub(crate) fn listed() -> Names {
-    let lines = include_str!("../exports.txt").lines();
+    let lines = include_str!("../../rccl-capi/exports.txt").lines();
     let names = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
     let with_alias = |line: &str| match line.strip_suffix(" +p") {
         Some(name) => vec![name.to_owned(), format!("p{name}")],

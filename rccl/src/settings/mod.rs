@@ -19,6 +19,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+#[doc(hidden)]
+pub use self::parse::integer;
 use self::sources::Assignments;
 pub use self::table::Setting;
 use self::table::TABLE;

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 /// An integer in decimal, or in hexadecimal after `0x`.
-pub(super) fn integer<T: TryFrom<i128>>(text: &str) -> Option<T> {
+pub fn integer<T: TryFrom<i128>>(text: &str) -> Option<T> {
     let number = match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {
         Some(digits) => i128::from_str_radix(digits, 16),
         None => text.parse(),
