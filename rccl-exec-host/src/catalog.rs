@@ -125,3 +125,16 @@ impl Program {
         Self { plan, cells, tile: share.map_or(ZERO_COPY_TILE, |share| share - share % LINE_PAIR) }
     }
 }
+
+#[cfg(test)]
+impl Catalog {
+    /// Makes `algorithm` win wherever it may run.
+    pub(crate) fn prefer(&mut self, algorithm: Algorithm) {
+        self.candidates = Collective::ALL.map(|collective| Candidate::all(collective, self.ranks));
+        for candidate in self.candidates.iter_mut().flatten() {
+            if candidate.algorithm == algorithm {
+                candidate.cost = Cost { latency: 0.0, per_byte: 0.0 };
+            }
+        }
+    }
+}

@@ -30,7 +30,7 @@ pub(crate) struct Collectives {
     /// The number of the current call.
     pub(crate) sequence: u64,
     pub(crate) direct: Direct,
-    catalog: Catalog,
+    pub(crate) catalog: Catalog,
     barrier: Barrier,
     running: Option<Running>,
     /// By rank, for a pre-multiplied sum.

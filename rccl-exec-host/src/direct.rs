@@ -154,3 +154,11 @@ impl Direct {
 fn offer_in(scratch: &Scratch, rank: usize, half: usize) -> *mut Offer {
     (scratch.half(rank, half) + data_offset::<Header>(size_of::<Offer>())) as *mut Offer
 }
+
+#[cfg(test)]
+impl Direct {
+    /// Treats the other threads as if they were processes.
+    pub(crate) fn read_through_kernel(&mut self) {
+        (self.threads, self.reach) = (Ranks::NONE, Reach::Kernel);
+    }
+}

@@ -13,6 +13,8 @@ mod protocol;
 mod round;
 mod scratch;
 mod sync;
+#[cfg(test)]
+mod tests;
 mod transfers;
 
 use std::sync::Arc;

@@ -22,10 +22,6 @@ impl Ranks {
         self.0 >> rank & 1 == 1
     }
 
-    pub(crate) fn insert(&mut self, rank: usize) {
-        self.0 |= 1 << rank;
-    }
-
     pub(crate) fn remove(&mut self, rank: usize) {
         self.0 &= !(1 << rank);
     }

@@ -21,8 +21,9 @@ pub(super) unsafe fn reduce<E: Element>(
     let divisor = (reducer.reduction == Reduction::Average).then_some(reducer.ranks);
     let fold = Fold { sources, target: target as *mut E, count: bytes / size_of::<E>(), divisor };
     let scalar = |source: usize| {
+        let bits = reducer.scalars[source].to_le_bytes();
         // SAFETY: no element is longer than 8 bytes, and any bits are one.
-        unsafe { reducer.scalars[source].to_le_bytes().as_ptr().cast::<E>().read_unaligned() }
+        unsafe { bits.as_ptr().cast::<E>().read_unaligned() }
     };
     // SAFETY: the caller's contract.
     unsafe {
