@@ -12,11 +12,13 @@
 
 #![allow(non_camel_case_types, non_snake_case, non_upper_case_globals)]
 
+/// cbindgen:ignore
 mod aliases;
 mod boundary;
 mod collectives;
 mod config;
 mod convert;
+/// cbindgen:ignore
 mod dump;
 mod group;
 mod handle;
@@ -29,4 +31,5 @@ mod parameters;
 mod queries;
 mod streams;
 mod transfers;
+/// cbindgen:ignore
 mod unsupported;

@@ -66,7 +66,8 @@ unsafe extern "C" fn ncclRecv(
 }
 
 /// Exchanges a block of its own length with every rank. The four arrays have an entry for each
-/// rank, count elements, and are read before the call returns.
+/// rank, count elements, and are read before the call returns. It is a group of sends and
+/// receives, and takes its turn among the others to the same peers.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ncclAlltoAllv(
     sendbuff: *const c_void,

@@ -6,6 +6,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
+const LIST: &str = include_str!("../../rccl-capi/exports.txt");
+
 pub(crate) type Names = BTreeSet<String>;
 
 pub(crate) fn of(sh: &Shell, library: &Path) -> Result<Names> {
@@ -13,15 +15,16 @@ pub(crate) fn of(sh: &Shell, library: &Path) -> Result<Names> {
     Ok(table.lines().filter_map(|line| line.split(' ').next()).map(str::to_owned).collect())
 }
 
-/// The names in `rccl-capi/exports.txt`, with an alias for each that is marked `+p`.
+/// The names in the list, and their aliases.
 pub(crate) fn listed() -> Names {
-    let lines = include_str!("../../rccl-capi/exports.txt").lines();
-    let names = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
-    let with_alias = |line: &str| match line.strip_suffix(" +p") {
-        Some(name) => vec![name.to_owned(), format!("p{name}")],
-        None => vec![line.to_owned()],
-    };
-    names.flat_map(with_alias).collect()
+    let lines = LIST.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    let names = lines.map(|line| line.trim_end_matches(" +p").to_owned());
+    names.chain(aliased().map(|name| format!("p{name}"))).collect()
+}
+
+/// The names that have an alias for profilers.
+pub(crate) fn aliased() -> impl Iterator<Item = &'static str> {
+    LIST.lines().filter_map(|line| line.strip_suffix(" +p"))
 }
 
 /// The C functions in the first column of the tables in a description's "Functions" section.
