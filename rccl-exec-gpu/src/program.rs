@@ -45,14 +45,14 @@ impl Program {
         };
         let (mut steps, mut places) = (Vec::new(), Vec::new());
         for step in &plan.steps {
-            let parts = if step.reduces { REDUCE_PARTS } else { 1 };
+            let parts = if step.reduces() { REDUCE_PARTS } else { 1 };
             steps.extend((0..parts).map(|part| layout::Step {
                 first_place: places.len() as u16,
                 sources: step.sources.len() as u8,
                 targets: step.targets.len() as u8,
                 stage: step.stage as u8,
                 chunk: step.chunk as u8,
-                reduces: step.reduces.into(),
+                reduces: step.reduces().into(),
                 part: part as u8,
             }));
             let in_buffer = |chunk: usize| (chunk << 16 | step.stage << 8) as u64;
@@ -63,6 +63,7 @@ impl Program {
                     let address = scratch[rank] + (layout.cells + index * cell_bytes) as u64;
                     PLACE_CELL | is_source << 2 | address
                 }
+                Place::Link { .. } => unreachable!("a plan for one team has no links"),
             };
             places.extend(step.sources.iter().map(|place| encode(place, 1)));
             places.extend(step.targets.iter().map(|place| encode(place, 0)));

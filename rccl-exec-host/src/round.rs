@@ -115,7 +115,7 @@ impl Round<'_> {
         for (index, &place) in step.sources.iter().enumerate() {
             let mut address = source(place);
             if !self.is_mapped(place) {
-                if let (false, &[only]) = (step.reduces, &step.targets[..]) {
+                if let (false, &[only]) = (step.reduces(), &step.targets[..]) {
                     // SAFETY: the target is ours to write.
                     return unsafe { self.direct.read(place.rank(), address, target(only), bytes) };
                 }
@@ -131,20 +131,20 @@ impl Round<'_> {
 
         // A reduction goes straight to its first target, unless that takes more than a plain store.
         let (first, rest) = (step.targets[0], &step.targets[1..]);
-        let straight = step.reduces && self.is_plain(first);
-        let one_pass = rest.is_empty() && (straight || !step.reduces);
+        let straight = step.reduces() && self.is_plain(first);
+        let one_pass = rest.is_empty() && (straight || !step.reduces());
         let piece = if one_pass { bytes } else { PIECE };
         let mut done = 0;
         while done < bytes {
             let length = piece.min(bytes - done);
-            let result = match (step.reduces, straight) {
+            let result = match (step.reduces(), straight) {
                 (false, _) => space.sources[0],
                 (true, true) => target(first) + done,
                 (true, false) => space.result.0.as_mut_ptr() as usize,
             };
             // SAFETY: pieces of the step's own places. In place, a target is a source exactly.
             unsafe {
-                if step.reduces {
+                if step.reduces() {
                     self.reducer.reduce(&space.sources, result, length);
                 }
                 for &place in if straight { rest } else { &step.targets } {
@@ -198,6 +198,7 @@ impl Round<'_> {
             Place::Cell { rank, index } => {
                 self.scratch.half(rank, half) + first_cell + index * tile
             }
+            Place::Link { .. } => unreachable!("a plan for one team has no links"),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The algorithms. Each one folds in rank order, so all of them give the same bits.
 
 use crate::Collective::{self, *};
-use crate::{Cut, Place, Plan, Step};
+use crate::{Cut, Op, Place, Plan, Step};
 
 /// A way to run a collective within a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -65,9 +65,9 @@ struct Part {
 
 impl Part {
     fn alone(&self) -> Plan {
-        let step =
-            Step { reduces: self.collective.reduces(), ..copy(0, self.input(0), [self.output(0)]) };
-        Plan { cut: Cut::Blocks, stages: 1, cells: 0, steps: vec![step] }
+        let op = if self.collective.reduces() { Op::Reduce } else { Op::Copy };
+        let step = Step { op, ..copy(0, self.input(0), [self.output(0)]) };
+        Plan::local(Cut::Blocks, 1, 0, vec![step])
     }
 
     /// A block that several ranks need is written once, to its owner's cell, and they all read it.
@@ -103,7 +103,7 @@ impl Part {
             steps.extend(peers.map(|from| copy(1, source(from), [output_from(from)])));
         }
         let cells = if shared || collective == Scatter { 1 } else { ranks - 1 };
-        Plan { cut: Cut::Blocks, stages: 2, cells, steps }
+        Plan::local(Cut::Blocks, 2, cells, steps)
     }
 
     fn two_shot(&self) -> Option<Plan> {
@@ -139,7 +139,7 @@ impl Part {
         for from in self.peers().filter(|_| receives && !has_all) {
             steps.push(copy(2, finished(from), [self.output(from)]).of(from));
         }
-        Some(Plan { cut: Cut::Shards(ranks), stages: 3, cells: inboxes + 1, steps })
+        Some(Plan::local(Cut::Shards(ranks), 3, inboxes + 1, steps))
     }
 
     /// A block reaches the rank that is `stage` hops from its owner in that stage.
@@ -159,7 +159,7 @@ impl Part {
             copy(hops, source, onward.into_iter().chain([output]))
         });
         let cells = if gathers { ranks - 1 } else { 1 };
-        Some(Plan { cut: Cut::Blocks, stages: ranks, cells, steps: steps.collect() })
+        Some(Plan::local(Cut::Blocks, ranks, cells, steps.collect()))
     }
 
     fn pull(&self) -> Option<Plan> {
@@ -177,7 +177,7 @@ impl Part {
                 .map(|from| copy(1, source(from), [target(from)]))
                 .collect(),
         };
-        Some(Plan { cut: Cut::Blocks, stages: 3, cells: 0, steps })
+        Some(Plan::local(Cut::Blocks, 3, 0, steps))
     }
 
     fn pull_two_shot(&self) -> Option<Plan> {
@@ -195,7 +195,7 @@ impl Part {
                 .of(chunk)
         });
         let steps = [shard.of(rank)].into_iter().chain(others).collect();
-        Some(Plan { cut: Cut::Shards(ranks), stages: 4, cells: 0, steps })
+        Some(Plan::local(Cut::Shards(ranks), 4, 0, steps))
     }
 
     /// The other ranks, starting with the next, so that the ranks do not all start on one link.
@@ -218,7 +218,7 @@ impl Part {
 }
 
 fn copy(stage: usize, source: Place, targets: impl IntoIterator<Item = Place>) -> Step {
-    Step { reduces: false, ..reduce(stage, [source], targets) }
+    Step { op: Op::Copy, ..reduce(stage, [source], targets) }
 }
 
 fn reduce(
@@ -227,7 +227,7 @@ fn reduce(
     targets: impl IntoIterator<Item = Place>,
 ) -> Step {
     let (sources, targets) = (Vec::from_iter(sources), Vec::from_iter(targets));
-    Step { stage, chunk: 0, reduces: true, sources, targets }
+    Step { stage, chunk: 0, op: Op::Reduce, sources, targets }
 }
 
 impl Step {

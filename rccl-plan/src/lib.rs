@@ -5,15 +5,19 @@
 
 mod algorithm;
 mod call;
+mod cluster;
 mod cost;
 mod fault;
 mod plan;
+mod verify;
 
 pub use algorithm::Algorithm;
 pub use call::{Call, Collective, Direction, LocalCopy, Scalar, Signature, Transfer, Work};
+pub use cluster::Cluster;
 pub use cost::{Cost, Fabric, Machine};
 pub use fault::{Fault, Progress};
-pub use plan::{Chunks, Cut, Place, Plan, Step};
+pub use plan::{Chunks, Cut, Greeting, Op, Place, Plan, Step};
+pub use verify::{Claim, Flaw};
 
 /// The most ranks that one node may hold, so that a set of them fits in a `u64`.
 pub const MAX_NODE_RANKS: usize = 64;

@@ -1,0 +1,95 @@
+//! How a communicator's ranks are grouped.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+
+use crate::Greeting;
+
+/// Ranks in groups. Groups are ordered by their lowest rank, and their members by rank.
+#[derive(Clone, Debug)]
+pub(crate) struct Groups {
+    pub(crate) members: Vec<Vec<usize>>,
+    /// By rank: its group, and its place there.
+    seats: Vec<(u32, u32)>,
+}
+
+impl Groups {
+    fn new<K: Hash + Eq>(keys: impl Iterator<Item = K>) -> Self {
+        let (mut known, mut members) = (HashMap::new(), Vec::new());
+        let seat = |(rank, key)| {
+            let group = *known.entry(key).or_insert_with(|| {
+                members.push(Vec::new());
+                members.len() - 1
+            });
+            members[group].push(rank);
+            (group as u32, members[group].len() as u32 - 1)
+        };
+        let seats = keys.enumerate().map(seat).collect();
+        Self { members, seats }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub(crate) fn group(&self, rank: usize) -> usize {
+        self.seats[rank].0 as usize
+    }
+
+    pub(crate) fn place(&self, rank: usize) -> usize {
+        self.seats[rank].1 as usize
+    }
+
+    pub(crate) fn around(&self, rank: usize) -> &[usize] {
+        &self.members[self.group(rank)]
+    }
+}
+
+/// The nodes of a communicator, which decide its arithmetic, and its teams, which share memory.
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub(crate) nodes: Groups,
+    pub(crate) teams: Groups,
+}
+
+impl Cluster {
+    /// `homes` has a pair for each rank. Ranks with the same first part are a node, which holds at
+    /// most [`MAX_NODE_RANKS`](crate::MAX_NODE_RANKS), and those with the same pair are a team.
+    pub fn new<N: Hash + Eq, T: Hash + Eq>(homes: &[(N, T)]) -> Self {
+        let nodes = Groups::new(homes.iter().map(|(node, _)| node));
+        Self { nodes, teams: Groups::new(homes.iter()) }
+    }
+
+    /// `nodes` nodes of `each` consecutive ranks that share memory.
+    pub fn uniform(nodes: usize, each: usize) -> Self {
+        Self::new(&Vec::from_iter((0..nodes * each).map(|rank| (rank / each, ()))))
+    }
+
+    /// The size of the communicator.
+    pub fn ranks(&self) -> usize {
+        self.nodes.seats.len()
+    }
+
+    /// The ranks that share memory with `rank`, itself included, in order.
+    pub fn team(&self, rank: usize) -> &[usize] {
+        self.teams.around(rank)
+    }
+
+    /// Whether there is more than one team.
+    pub fn has_links(&self) -> bool {
+        self.teams.len() > 1
+    }
+
+    /// The greeting in every plan of `rank`. The teams' first ranks form a binomial tree.
+    pub fn greeting(&self, rank: usize) -> Greeting {
+        let (team, teams) = (self.teams.group(rank), self.teams.len());
+        let parent = (team > 0).then(|| team & (team - 1));
+        let children = (0..team.trailing_zeros()).map(|bit| team + (1 << bit));
+        let neighbours = parent.into_iter().chain(children.take_while(|&child| child < teams));
+        let peers = neighbours.filter(|_| self.teams.place(rank) == 0);
+        // It rides with the first data, which leaves a node once its ranks have pooled theirs.
+        let pools_first = teams == self.nodes.len() && teams < self.ranks() && teams > 1;
+        let peers = peers.map(|team| self.teams.members[team][0]).collect();
+        Greeting { round: pools_first.into(), peers }
+    }
+}

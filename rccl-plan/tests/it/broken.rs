@@ -1,0 +1,51 @@
+use rccl_plan::Algorithm::{OneShot, Pull, Ring, TwoShot};
+use rccl_plan::Collective::{AllGather, AllReduce, AlltoAll, ReduceScatter};
+use rccl_plan::{Algorithm, Cluster, Collective, Op, Place, Plan, Step};
+
+use crate::{claim, in_node};
+
+type Damage = fn(&mut [Plan]);
+
+fn first(plan: &mut Plan, op: Op) -> &mut Step {
+    plan.steps.iter_mut().find(|step| step.op == op).unwrap()
+}
+
+fn check(
+    cluster: &Cluster,
+    collective: Collective,
+    mut plans: Vec<Plan>,
+    damage: Damage,
+    flaw: &str,
+) {
+    let claim = claim(cluster, collective, 0, false);
+    assert_eq!(claim.verify(&plans), Ok(()));
+    damage(&mut plans);
+    let found = claim.verify(&plans).expect_err(flaw).to_string();
+    assert!(found.contains(flaw), "{found}, not {flaw}");
+}
+
+#[test]
+fn each_kind_of_flaw_in_a_node_is_found() {
+    #[rustfmt::skip]
+    let cases: [(Algorithm, Collective, Damage, &str); 13] = [
+        (OneShot, AllReduce, |p| first(&mut p[1], Op::Reduce).sources.swap(1, 2),
+            "is Reduce(rank0[0], rank2[0], rank1[0]), not Reduce(rank0[0], rank1[0], rank2[0])"),
+        (OneShot, AllReduce, |p| first(&mut p[1], Op::Reduce).op = Op::Partial, "is Partial("),
+        (OneShot, AllGather, |p| drop(p[2].steps.pop()), "is unwritten"),
+        (TwoShot, AllReduce, |p| p[0].steps[0].chunk = 0, "the length of another shard"),
+        (TwoShot, AllReduce, |p| p[0].steps[0].targets = p[2].steps[1].targets.clone(), "at the same time"),
+        // Two stages share a cell, which only a call of several tiles would show.
+        (Ring, AllGather, |p| p[0].steps[1].targets[0] = p[0].steps[0].targets[0], "at the same time"),
+        (OneShot, AllGather, |p| p[0].steps[1].targets = p[0].steps[2].targets.clone(), "at the same time"),
+        (TwoShot, AllReduce, |p| p[0].steps[3].stage = 1, "not written in the round before"),
+        (OneShot, AllReduce, |p| p[0].steps[1].targets.push(Place::Cell { rank: 0, index: 0 }), "another call"),
+        (Pull, ReduceScatter, |p| p[0].steps[0].stage = 0, "another call"),
+        (Pull, ReduceScatter, |p| p.iter_mut().for_each(|plan| plan.stages = 2), "another call"),
+        (OneShot, AllReduce, |p| p[1].stages += 1, "its shape differs"),
+        (OneShot, AlltoAll, |p| p.iter_mut().for_each(|plan| plan.cells -= 1), "no real place"),
+    ];
+    for (algorithm, collective, damage, flaw) in cases {
+        let plans = in_node::plans(algorithm, collective, 3, 0).unwrap();
+        check(&Cluster::uniform(1, 3), collective, plans, damage, flaw);
+    }
+}

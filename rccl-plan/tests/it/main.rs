@@ -1,0 +1,19 @@
+//! Every algorithm goes through the verifier, and the verifier through broken plans.
+
+mod broken;
+mod in_node;
+
+use rccl_plan::{Claim, Cluster, Collective, Plan};
+
+fn claim(cluster: &Cluster, collective: Collective, root: usize, in_place: bool) -> Claim<'_> {
+    Claim { cluster, collective, root, in_place, fifo_depth: Plan::FIFO_DEPTH }
+}
+
+/// Every root of a small communicator, and a spread of a large one's.
+fn roots(collective: Collective, ranks: usize) -> Vec<usize> {
+    match ranks {
+        _ if !collective.has_root() => vec![0],
+        ..=16 => (0..ranks).collect(),
+        _ => vec![0, ranks / 3, ranks - 1],
+    }
+}
