@@ -8,6 +8,7 @@ mod element;
 mod error;
 pub mod gpu;
 mod host;
+pub mod link;
 mod region;
 pub mod retire;
 
