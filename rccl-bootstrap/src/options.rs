@@ -81,15 +81,27 @@ impl Options {
 
     /// The address at which to listen. If the choice is open, one on the network of `peer`.
     pub(crate) fn local_address(&self, peer: Option<IpAddr>) -> Result<IpAddr> {
-        let all = if_addrs::get_if_addrs().map_err(cannot("list the network interfaces"))?;
-        let up = all.into_iter().filter(if_addrs::Interface::is_oper_up).map(|found| {
-            let prefix_len = match &found.addr {
-                if_addrs::IfAddr::V4(address) => address.prefixlen,
-                if_addrs::IfAddr::V6(address) => address.prefixlen,
-            };
-            Interface { ip: found.ip(), name: found.name, prefix_len }
+        self.choose(&interfaces_up()?, peer)
+    }
+
+    /// The name and one address of each interface that may carry data, best first: those that
+    /// `socket_ifname` lists, or else all of the best kind.
+    pub fn data_interfaces(&self) -> Result<Vec<(String, IpAddr)>> {
+        self.choose_all(&interfaces_up()?)
+    }
+
+    fn choose_all(&self, interfaces: &[Interface]) -> Result<Vec<(String, IpAddr)>> {
+        let (rule, family) = (given(&self.socket_ifname), self.choose(interfaces, None)?.is_ipv6());
+        let rated = interfaces.iter().filter(|i| i.ip.is_ipv6() == family).filter_map(|i| {
+            let rating = rule.map_or(Some(rate_by_kind(i, None)), |it| rate_by_rule(&i.name, it));
+            Some((rating?, i.name.clone(), i.ip))
         });
-        self.choose(&up.collect::<Vec<_>>(), peer)
+        let mut rated: Vec<_> = rated.collect();
+        rated.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
+        rated.dedup_by(|a, b| a.1 == b.1);
+        let (best, listed) = (rated[0].0, rule.is_some_and(|rule| !rule.starts_with('^')));
+        let chosen = rated.into_iter().filter(|&(rating, ..)| listed || rating == best);
+        Ok(chosen.map(|(_, name, ip)| (name, ip)).collect())
     }
 
     fn choose(&self, interfaces: &[Interface], peer: Option<IpAddr>) -> Result<IpAddr> {
@@ -118,6 +130,18 @@ impl Options {
     fn allows(&self, ip: IpAddr) -> bool {
         self.socket_family.is_none_or(|family| (family == Family::Ipv6) == ip.is_ipv6())
     }
+}
+
+fn interfaces_up() -> Result<Vec<Interface>> {
+    let all = if_addrs::get_if_addrs().map_err(cannot("list the network interfaces"))?;
+    let up = all.into_iter().filter(if_addrs::Interface::is_oper_up).map(|found| {
+        let prefix_len = match &found.addr {
+            if_addrs::IfAddr::V4(address) => address.prefixlen,
+            if_addrs::IfAddr::V6(address) => address.prefixlen,
+        };
+        Interface { ip: found.ip(), name: found.name, prefix_len }
+    });
+    Ok(up.collect())
 }
 
 pub(crate) fn given(setting: &Option<String>) -> Option<&str> {
@@ -170,6 +194,14 @@ mod tests {
             ip: ip.parse().unwrap(),
             prefix_len,
         });
+        for (rule, expected) in
+            [("", "eth1 eth10"), ("lo,eth", "lo eth1 eth10"), ("^eth10", "docker0 eth1")]
+        {
+            let options = Options { socket_ifname: Some(rule.into()), ..Options::default() };
+            let (names, _): (Vec<_>, Vec<_>) =
+                options.choose_all(&interfaces).unwrap().into_iter().unzip();
+            assert_eq!(names.join(" "), expected);
+        }
         for (rule, socket_family, peer, expected) in [
             ("", None, None, "10.0.0.1"),
             ("", None, Some("10.0.1.9"), "10.0.1.1"),

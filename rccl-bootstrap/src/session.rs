@@ -145,6 +145,12 @@ impl Session {
         self.size
     }
 
+    /// A secret that only this session's ranks know, for their data connections. A session of one
+    /// rank has none.
+    pub fn secret(&self) -> Option<[u8; 32]> {
+        self.key.map(|key| key.derive("data", &[]).0)
+    }
+
     /// Waits until all ranks have come; afterwards returns at once.
     pub fn members(&self) -> Result<&[Member]> {
         Ok(&self.roster()?.1)

@@ -6,6 +6,7 @@
 
 mod element;
 mod error;
+pub mod fifo;
 pub mod gpu;
 mod host;
 pub mod link;

@@ -11,8 +11,9 @@ use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::Region;
 
-/// Travels with each message, and means nothing to the link.
-pub type Tag = [u64; 2];
+/// Travels with each message, and means nothing to the link. It has room for a call's sequence
+/// number, the two words of its signature, and a scalar.
+pub type Tag = [u64; 4];
 
 /// What is known of a message besides its payload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +22,19 @@ pub struct Message {
     pub tag: Tag,
     /// The payload's length.
     pub bytes: usize,
+}
+
+impl Message {
+    /// The tag, then the length.
+    pub const fn to_words(self) -> [u64; 5] {
+        let [a, b, c, d] = self.tag;
+        [a, b, c, d, self.bytes as u64]
+    }
+
+    /// The inverse of [`Self::to_words`].
+    pub const fn from_words([tag @ .., bytes]: [u64; 5]) -> Self {
+        Self { tag, bytes: bytes as usize }
+    }
 }
 
 /// A range of addresses.

@@ -6,7 +6,7 @@
 //!
 //! Every link starts as a TCP connection, which the endpoint's thread makes and authenticates
 //! (`switchboard`). TCP links (`tcp`) then send their messages on it. RDMA links (`rdma`) use it to
-//! introduce their queues, which come from [`verbs`] or a [`plugin`], and to notice a death.
+//! introduce their queues, which come from verbs or a plugin, and to notice a death.
 
 mod endpoint;
 mod error;

@@ -9,16 +9,15 @@ use smallvec::SmallVec;
 use crate::error::LinkResult;
 
 /// The tag and the length, as little-endian words.
-pub(crate) const HEADER: usize = 24;
+pub(crate) const HEADER: usize = 40;
 
 pub(crate) fn encode(message: Message) -> [u8; HEADER] {
-    bytemuck::cast([message.tag[0], message.tag[1], message.bytes as u64].map(u64::to_le))
+    bytemuck::cast(message.to_words().map(u64::to_le))
 }
 
 /// The message that `header` announces, if it fits in `room`.
 pub(crate) fn decode(header: [u8; HEADER], room: usize) -> LinkResult<Message> {
-    let [first, second, bytes] = bytemuck::cast::<_, [u64; 3]>(header).map(u64::from_le);
-    let message = Message { tag: [first, second], bytes: bytes as usize };
+    let message = Message::from_words(bytemuck::cast::<_, [u64; 5]>(header).map(u64::from_le));
     if message.bytes <= room { Ok(message) } else { Err(Error::TooLong { message, room }) }
 }
 
@@ -42,18 +41,6 @@ impl Parts {
             let (from, to) = (range.start.max(start), range.end.min(end));
             (from < to).then(|| Span { address: span.address + (from - start), bytes: to - from })
         })
-    }
-
-    /// Copies `range` to the address `to`.
-    ///
-    /// # Safety
-    /// The parts are readable host memory, and `to` has room apart from them.
-    pub(crate) unsafe fn gather(&self, range: Range<usize>, mut to: usize) {
-        for span in self.slice(range) {
-            // SAFETY: the caller's contract.
-            unsafe { ptr::copy_nonoverlapping(span.address as *const u8, to as _, span.bytes) };
-            to += span.bytes;
-        }
     }
 
     /// Fills `range` from the address `from`.

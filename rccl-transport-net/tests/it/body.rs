@@ -49,7 +49,7 @@ pub(crate) fn five_transfers_in_a_row_arrive_at_every_size(open: Open) {
                 }
             }
             for turn in 0..5 {
-                let (sent, tag) = (&mut sent[turn..][..bytes], [turn as u64, u64::MAX]);
+                let (sent, tag) = (&mut sent[turn..][..bytes], [turn as u64, 1, 2, u64::MAX]);
                 // SAFETY: as above.
                 unsafe {
                     sender.send(tag, &[span(sent)]);
@@ -72,7 +72,7 @@ fn cut(whole: Span, count: usize) -> Vec<Span> {
 }
 
 pub(crate) fn queued_messages_keep_their_order_whatever_their_parts(open: Open) {
-    let edges = [0, 0, 1, 24, 8167, 8191, 8192, 8193, 65_537, 262_144, 262_145, 1_500_001];
+    let edges = [0, 0, 1, 40, 8151, 8191, 8192, 8193, 65_537, 262_144, 262_145, 1_500_001];
     let sizes: Vec<usize> =
         edges.into_iter().chain(0..100).chain(edges.into_iter().rev()).collect();
     let mut sent: Vec<_> = sizes.iter().zip(0..).map(|(&bytes, i)| pattern(bytes, i)).collect();
@@ -85,13 +85,13 @@ pub(crate) fn queued_messages_keep_their_order_whatever_their_parts(open: Open) 
                 sender.register(Memory { span: span(sent), place: Place::Host });
                 receiver.register(Memory { span: span(received), place: Place::Host });
             }
-            sender.send([index as u64, 0], &cut(span(sent), [1, 3, 200][index % 3]));
+            sender.send([index as u64; 4], &cut(span(sent), [1, 3, 200][index % 3]));
             receiver.receive(&cut(span(received), [2, 1, 5, 150][index % 4]));
         }
     }
     let finished = finish([(&mut *sender, sizes.len()), (&mut *receiver, sizes.len())]).unwrap();
     for (index, &bytes) in sizes.iter().enumerate() {
-        let expected = Message { tag: [index as u64, 0], bytes };
+        let expected = Message { tag: [index as u64; 4], bytes };
         assert_eq!([finished[0][index], finished[1][index]], [expected; 2]);
         let (payload, rest) = received[index].split_at(bytes);
         assert!(payload == sent[index] && rest == [0xEE; 9000], "message {index}");
@@ -103,7 +103,7 @@ pub(crate) fn links_of_one_pair_do_not_mix(open: Open) {
     let mut links: Vec<_> = (0..8).map(|index| pair.link(index % 2, index as u32 / 2)).collect();
     for (index, (sender, receiver)) in links.iter_mut().enumerate() {
         // SAFETY: there are no parts.
-        unsafe { (sender.send([index as u64; 2], &[]), receiver.receive(&[])) };
+        unsafe { (sender.send([index as u64; 4], &[]), receiver.receive(&[])) };
         assert!(sender.poll().is_ok_and(|sent| sent.is_none_or(|it| it.tag[0] == index as u64)));
     }
     for (index, (sender, receiver)) in links.iter_mut().enumerate().rev() {
@@ -114,7 +114,7 @@ pub(crate) fn links_of_one_pair_do_not_mix(open: Open) {
                 None => thread::yield_now(),
             }
         };
-        assert_eq!(arrived.tag, [index as u64; 2]);
+        assert_eq!(arrived.tag, [index as u64; 4]);
     }
     let again = pair.0[0].sender(to(1, 0), &pair.0[1].address()).err().unwrap();
     assert!(again.to_string().contains("opened before"), "{again}");
@@ -126,10 +126,11 @@ pub(crate) fn a_message_that_is_too_long_is_named_and_writes_nothing(open: Open)
         let (mut sender, mut receiver) = open().link(0, 0);
         // SAFETY: the buffers outlive the connectors.
         unsafe {
-            sender.send([3, 4], &[span(&mut sent)]);
+            sender.send([3, 4, 5, 6], &[span(&mut sent)]);
             receiver.receive(&[span(&mut received[1..])]);
         }
-        let expected = Error::TooLong { message: Message { tag: [3, 4], bytes }, room: bytes - 1 };
+        let expected =
+            Error::TooLong { message: Message { tag: [3, 4, 5, 6], bytes }, room: bytes - 1 };
         assert_eq!(finish([(&mut *sender, 1), (&mut *receiver, 1)]), Err(expected.clone()));
         assert_eq!(receiver.poll(), Err(expected));
         assert!(received.iter().all(|&byte| byte == 0));
@@ -142,7 +143,7 @@ pub(crate) fn what_was_sent_arrives_after_the_sender_has_gone(open: Open) {
     exchange(&mut ends, 1);
     let (mut sender, mut receiver) = ends;
     // SAFETY: the buffers outlive the connectors.
-    sent.chunks_mut(1000).for_each(|part| unsafe { sender.send([0; 2], &[span(part)]) });
+    sent.chunks_mut(1000).for_each(|part| unsafe { sender.send([0; 4], &[span(part)]) });
     finish([(&mut *sender, 3), (&mut *receiver, 0)]).unwrap();
     drop(sender);
     // SAFETY: as above.
@@ -165,7 +166,7 @@ pub(crate) fn a_dead_peer_gives_an_error(open: Open) {
             let (mut sender, mut receiver) = ends;
             // SAFETY: the buffers outlive the connectors.
             unsafe {
-                sender.send([0; 2], &[span(&mut sent)]);
+                sender.send([0; 4], &[span(&mut sent)]);
                 receiver.receive(&[span(&mut received)]);
             }
             assert_eq!((sender.poll(), receiver.poll()), (Ok(None), Ok(None)));

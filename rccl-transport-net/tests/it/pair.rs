@@ -72,10 +72,10 @@ pub(crate) fn exchange((sender, receiver): &mut Ends, bytes: usize) {
     let (mut sent, mut received) = (pattern(bytes, 1), vec![0; bytes]);
     // SAFETY: the buffers outlive the message.
     unsafe {
-        sender.send([1, 2], &[span(&mut sent)]);
+        sender.send([1, 2, 3, 4], &[span(&mut sent)]);
         receiver.receive(&[span(&mut received)]);
     }
     let finished = finish([(&mut **sender, 1), (&mut **receiver, 1)]).unwrap();
-    assert_eq!(finished, [[Message { tag: [1, 2], bytes }]; 2]);
+    assert_eq!(finished, [[Message { tag: [1, 2, 3, 4], bytes }]; 2]);
     assert!(sent == received, "{bytes} bytes differ");
 }
