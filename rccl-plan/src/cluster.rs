@@ -9,6 +9,9 @@ use crate::Greeting;
 #[derive(Clone, Debug)]
 pub(crate) struct Groups {
     pub(crate) members: Vec<Vec<usize>>,
+    /// The sizes of the smallest and the largest group.
+    pub(crate) smallest: usize,
+    pub(crate) largest: usize,
     /// By rank: its group, and its place there.
     seats: Vec<(u32, u32)>,
 }
@@ -25,7 +28,9 @@ impl Groups {
             (group as u32, members[group].len() as u32 - 1)
         };
         let seats = keys.enumerate().map(seat).collect();
-        Self { members, seats }
+        let sizes = members.iter().map(Vec::len);
+        let (smallest, largest) = (sizes.clone().min().unwrap_or(0), sizes.max().unwrap_or(0));
+        Self { members, smallest, largest, seats }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -87,9 +92,21 @@ impl Cluster {
         let children = (0..team.trailing_zeros()).map(|bit| team + (1 << bit));
         let neighbours = parent.into_iter().chain(children.take_while(|&child| child < teams));
         let peers = neighbours.filter(|_| self.teams.place(rank) == 0);
-        // It rides with the first data, which leaves a node once its ranks have pooled theirs.
-        let pools_first = teams == self.nodes.len() && teams < self.ranks() && teams > 1;
         let peers = peers.map(|team| self.teams.members[team][0]).collect();
-        Greeting { round: pools_first.into(), peers }
+        Greeting { round: self.greeting_round(), peers }
+    }
+
+    /// A greeting rides with the first data, which leaves a team once its ranks have pooled theirs.
+    pub(crate) fn greeting_round(&self) -> usize {
+        if self.has_links() && !self.has_split_node() { self.pooling() } else { 0 }
+    }
+
+    /// The stages that a tile takes from one rank of a node to another: 1, unless all are alone.
+    pub(crate) fn pooling(&self) -> usize {
+        usize::from(self.nodes.largest > 1)
+    }
+
+    pub(crate) fn has_split_node(&self) -> bool {
+        self.teams.len() > self.nodes.len()
     }
 }

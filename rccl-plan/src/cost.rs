@@ -1,6 +1,6 @@
 //! Predicts how long a plan takes, so that executors can choose between algorithms.
 
-use crate::{Algorithm, Collective, Cut};
+use crate::{Algorithm, Collective, Place, Plan};
 
 /// How the ranks of a node are wired.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,13 +50,27 @@ impl Machine {
     pub fn cost(&self, algorithm: Algorithm, collective: Collective, ranks: usize) -> Option<Cost> {
         let plans = (0..ranks).map(|rank| algorithm.plan(collective, rank, ranks, 0));
         let plans = plans.collect::<Option<Vec<_>>>()?;
+        let latency = (plans[0].stages - 1) as f64 * self.barrier;
+        Some(Cost { latency, per_byte: self.per_byte(&plans) })
+    }
+
+    /// Seconds for each byte of a block, at the busiest rank or link of the team with these plans.
+    pub(crate) fn per_byte(&self, plans: &[Plan]) -> f64 {
+        let ranks = plans.len();
         // Chunks that each rank touches, and that go from one rank to another.
         let (mut touched, mut moved) = (vec![0; ranks], vec![vec![0; ranks]; ranks]);
+        let in_team = |place: &&Place| !matches!(place, Place::Link { .. });
         for (rank, plan) in plans.iter().enumerate() {
             for step in &plan.steps {
                 touched[rank] += step.sources.len() + step.targets.len();
-                step.sources.iter().for_each(|place| moved[place.rank()][rank] += 1);
-                step.targets.iter().for_each(|place| moved[rank][place.rank()] += 1);
+                step.sources
+                    .iter()
+                    .filter(in_team)
+                    .for_each(|place| moved[place.rank()][rank] += 1);
+                step.targets
+                    .iter()
+                    .filter(in_team)
+                    .for_each(|place| moved[rank][place.rank()] += 1);
             }
             moved[rank][rank] = 0;
         }
@@ -64,8 +78,8 @@ impl Machine {
             moved[rank].iter().sum::<usize>().max(moved.iter().map(|row| row[rank]).sum())
         };
         let on_link = match self.fabric {
-            Fabric::Mesh => moved.iter().flatten().copied().max()?,
-            Fabric::Switch => (0..ranks).map(port).max()?,
+            Fabric::Mesh => moved.iter().flatten().copied().fold(0, usize::max),
+            Fabric::Switch => (0..ranks).map(port).fold(0, usize::max),
             Fabric::Ring => {
                 let neighbours = |rank| [(rank + 1) % ranks, (rank + ranks - 1) % ranks];
                 let (mut own, mut shared) = (0, 0);
@@ -81,15 +95,8 @@ impl Machine {
             }
             Fabric::Memory => 0,
         };
-        let per_chunk =
-            f64::max(*touched.iter().max()? as f64 / self.memory, on_link as f64 / self.link);
-        let chunks = match plans[0].cut {
-            Cut::Blocks => 1,
-            Cut::Shards(shards) => shards,
-        };
-        Some(Cost {
-            latency: (plans[0].stages - 1) as f64 * self.barrier,
-            per_byte: per_chunk / chunks as f64,
-        })
+        let touched = touched.into_iter().fold(0, usize::max);
+        let per_chunk = f64::max(touched as f64 / self.memory, on_link as f64 / self.link);
+        per_chunk / plans[0].cut.shards() as f64
     }
 }

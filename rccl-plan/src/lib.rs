@@ -8,7 +8,9 @@ mod call;
 mod cluster;
 mod cost;
 mod fault;
+mod network;
 mod plan;
+mod strategy;
 mod verify;
 
 pub use algorithm::Algorithm;
@@ -16,7 +18,9 @@ pub use call::{Call, Collective, Direction, LocalCopy, Scalar, Signature, Transf
 pub use cluster::Cluster;
 pub use cost::{Cost, Fabric, Machine};
 pub use fault::{Fault, Progress};
+pub use network::{Menu, Network};
 pub use plan::{Chunks, Cut, Greeting, Op, Place, Plan, Step};
+pub use strategy::Strategy;
 pub use verify::{Claim, Flaw};
 
 /// The most ranks that one node may hold, so that a set of them fits in a `u64`.

@@ -128,6 +128,25 @@ pub struct Step {
 }
 
 impl Step {
+    /// A step that has no target yet.
+    pub(crate) fn new(
+        stage: usize,
+        chunk: usize,
+        op: Op,
+        sources: impl IntoIterator<Item = Place>,
+    ) -> Self {
+        Self { stage, chunk, op, sources: Vec::from_iter(sources), targets: Vec::new() }
+    }
+
+    pub(crate) fn copy(stage: usize, chunk: usize, source: Place) -> Self {
+        Self::new(stage, chunk, Op::Copy, [source])
+    }
+
+    pub(crate) fn to(mut self, target: Place) -> Self {
+        self.targets.push(target);
+        self
+    }
+
     /// Whether it does arithmetic.
     pub const fn reduces(&self) -> bool {
         !matches!(self.op, Op::Copy)
@@ -177,6 +196,19 @@ pub struct Chunks {
 impl Cut {
     /// Shards start on a multiple of this, so that they share no cache line.
     const SHARD_ALIGNMENT: usize = 128;
+
+    /// Cuts the only block into `shards`, or leaves it whole.
+    pub(crate) const fn new(shards: usize) -> Self {
+        if shards == 1 { Self::Blocks } else { Self::Shards(shards) }
+    }
+
+    /// The chunks in one block.
+    pub const fn shards(self) -> usize {
+        match self {
+            Self::Blocks => 1,
+            Self::Shards(shards) => shards,
+        }
+    }
 
     /// The chunks of a call whose blocks have `bytes`.
     pub const fn chunks(self, bytes: usize) -> Chunks {

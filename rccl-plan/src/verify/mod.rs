@@ -83,6 +83,10 @@ impl Claim<'_> {
             require(sources.iter().chain(targets).all(exists), "a step names no real place")?;
             let is_input = |place: &Place| matches!(place, Place::Input { .. });
             require(!targets.iter().any(is_input), "a step writes to an input")?;
+            let is_output = |place: &Place| matches!(place, Place::Output { .. });
+            let may_be_biased =
+                self.collective == Collective::AllReduce && self.cluster.has_links();
+            require(!may_be_biased || !sources.iter().any(is_output), "a step may read a bias")?;
             words[stage % plan.interval] += step.words();
         }
         let fits = words.iter().all(|&words| words <= Plan::PAGE_WORDS);

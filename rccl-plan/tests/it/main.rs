@@ -1,5 +1,6 @@
 //! Every algorithm goes through the verifier, and the verifier through broken plans.
 
+mod across;
 mod broken;
 mod in_node;
 
