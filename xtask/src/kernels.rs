@@ -38,9 +38,7 @@ pub(crate) fn configure(sh: &Shell, images: Images) -> Result<bool> {
         sh.set_var("RCCL_GPU_TARGETS", "none");
         return Ok(false);
     }
-    // Older ones lack gfx950.
-    let mut has_clang = sh.var_os("RCCL_CLANG").is_some()
-        || (20..=40).any(|version| which(format!("clang-{version}")).is_ok());
+    let mut has_clang = sh.var_os("RCCL_CLANG").is_some() || installed_clang().is_some();
     if !has_clang && let Some(zig) = ZIG.find(sh, images)? {
         // The command is split at spaces, which a path may contain.
         let path = sh.var_os("PATH").unwrap_or_default();
@@ -59,6 +57,11 @@ pub(crate) fn configure(sh: &Shell, images: Images) -> Result<bool> {
         sh.set_var("RCCL_GPU_TARGETS", TARGETS);
     }
     Ok(sh.var("RCCL_GPU_TARGETS").is_ok_and(|targets| targets == TARGETS))
+}
+
+/// The newest on `PATH`. Those before 20 lack gfx950.
+pub(crate) fn installed_clang() -> Option<String> {
+    (20..=40).rev().map(|version| format!("clang-{version}")).find(|name| which(name).is_ok())
 }
 
 impl Tool {

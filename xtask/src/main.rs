@@ -5,6 +5,7 @@ mod dist_tests;
 mod exports;
 mod header;
 mod kernels;
+mod stand_in;
 mod test;
 
 use std::env;
@@ -34,6 +35,12 @@ enum Task {
         #[arg(long)]
         host_only: bool,
     },
+    /// Run the whole-system tests on a stand-in for the HIP runtime (see docs/amd.md)
+    StandIn {
+        /// For rccl-tests
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Run every test that needs no GPU
     Test {
         /// Run the long and the large tests at full size (needs about 18 GB)
@@ -52,6 +59,7 @@ fn main() -> Result<()> {
         Task::Dist { host_only } => {
             dist::run(&sh, if host_only { Images::None } else { Images::All })
         }
+        Task::StandIn { arguments } => stand_in::run(&sh, &arguments),
         Task::Test { soak } => test::run(&sh, soak),
     }
 }
