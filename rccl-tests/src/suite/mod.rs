@@ -10,6 +10,7 @@ mod misuse;
 mod point_to_point;
 mod settings;
 mod streams;
+mod topology;
 
 use crate::OPTIONS;
 use crate::case::{Call, Case};
@@ -29,6 +30,7 @@ pub(crate) fn all() -> Vec<Test> {
         streams::tests,
         misuse::tests,
         settings::tests,
+        topology::tests,
         endurance::tests,
         lifecycle::tests,
     ];

@@ -124,7 +124,12 @@ impl Detector {
         }
         let gpu =
             |(index, gpu): (usize, &DriverGpu)| JobGpu::new(index, index, gpu.bus_id, &gpu.arch);
-        Job { gpus: found.iter().enumerate().map(gpu).collect(), ports: self.sysfs.ports() }
+        Job { gpus: found.iter().enumerate().map(gpu).collect(), ports: self.ports() }
+    }
+
+    /// The active RDMA ports, or else the interfaces that are up.
+    pub fn ports(&self) -> Vec<JobPort> {
+        self.sysfs.ports()
     }
 
     /// Describes the part of the machine that a job uses.

@@ -22,6 +22,7 @@ pub(super) struct Card {
     pub(super) backend: String,
     pub(super) fp8: String,
     pub(super) bus_id: String,
+    pub(super) architecture: String,
     /// How many of its process's kernels its GPU is sure to run at once.
     pub(super) queues: usize,
     pub(super) p2p_disabled: bool,
@@ -40,6 +41,7 @@ impl Card {
             backend: device.backend().to_string(),
             fp8: format!("{:?}", device.fp8_format()).to_uppercase(),
             bus_id: device.bus_id().to_owned(),
+            architecture: device.architecture().to_owned(),
             queues: match device.backend() {
                 Backend::Hip => settings.hip_queues,
                 _ => settings.cuda_queues,

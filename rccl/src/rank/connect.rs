@@ -9,13 +9,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use {rccl_exec_gpu as gpu, rccl_exec_host as host};
 
+use super::topology::{self, FABRICS};
 use super::{Introduction, Phase, Rank, Roster, card};
 use crate::error::{ensure, failure};
 use crate::executor::Executor;
 use crate::raw::Task;
 use crate::sync::lock;
 use crate::transport::{self, P2p, Shm, Transport};
-use crate::{Backend, Communicator, Config, Result, UniqueId};
+use crate::{Communicator, Config, Result, UniqueId};
 
 /// What a connected rank can say about its executor without taking it.
 #[derive(Clone, Copy)]
@@ -119,20 +120,25 @@ impl Wirer<'_> {
         }
         let wanted = rank.config.max_blocks.map(usize::from);
         let blocks = gpu::block_limit(gpu, sharers.len(), wanted)?;
-        let terms = self.gather(&(blocks, self.p2p_obstacle()?))?;
+        let (topology, obstacle) = (rank.topology(roster)?, self.p2p_obstacle()?);
+        let fabric = match obstacle {
+            _ if sharers.len() > 1 => Fabric::Memory,
+            Some(_) => Fabric::Switch,
+            None => topology::fabric(topology),
+        };
+        let place = FABRICS.iter().position(|&listed| listed == fabric).expect("all are listed");
+        let terms = self.gather(&(blocks, place, obstacle))?;
+        let fabric = FABRICS[terms.iter().map(|(_, place, _)| *place).fold(place, usize::max)];
+        tracing::info!(target: "GRAPH", "{rank}: algorithms are chosen for the fabric {fabric:?}");
         let options = gpu::Options {
             rank: rank.index,
             ranks: rank.size,
-            max_blocks: terms.iter().map(|(blocks, _)| *blocks).fold(blocks, usize::min),
-            fabric: match rank.device.backend() {
-                _ if (0..rank.size).any(|any| roster.sharers(any).count() > 1) => Fabric::Memory,
-                Backend::Hip => Fabric::Mesh,
-                _ => Fabric::Switch,
-            },
+            max_blocks: terms.iter().map(|(blocks, ..)| *blocks).fold(blocks, usize::min),
+            fabric,
             first_sequence,
             order_graphs: rank.settings.order_graphs,
         };
-        let obstacle = terms.into_iter().find_map(|(_, obstacle)| obstacle);
+        let obstacle = terms.into_iter().find_map(|(.., obstacle)| obstacle);
         let (transport, scratch) = self.gpu_scratch(gpu::scratch_bytes(&options), obstacle)?;
         let on_device = scratch.get(rank.index).filter(|_| transport == P2p.name());
         let bytes = on_device.map_or(0, Region::bytes);
@@ -143,6 +149,7 @@ impl Wirer<'_> {
 
     fn for_host(&self) -> Result<Wired> {
         let Self { rank, roster, first_sequence, .. } = *self;
+        rank.honour_topology_files(roster)?;
         let beacon = Beacon::new()?;
         let beacons = self.gather(&beacon.card())?;
         let obstacle = self.p2p_obstacle()?;
@@ -177,6 +184,9 @@ impl Wirer<'_> {
         }
         let Rank { index, device, .. } = self.rank;
         if device.gpu.is_some() {
+            if let Some(why) = topology::p2p_obstacle(self.rank.topology(self.roster)?, *index) {
+                return Ok(Some(why));
+            }
             let runtime = Runtime::open(device.backend())?;
             for (peer, seat) in self.roster.seats.iter().enumerate() {
                 if let Some(why) = runtime.obstacle(device.index(), &seat.card.bus_id)? {

@@ -12,6 +12,7 @@ mod health;
 mod history;
 mod life;
 mod roster;
+mod topology;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
@@ -47,6 +48,7 @@ pub(crate) struct Rank {
     settings: Settings,
     generation: Generation,
     roster: OnceLock<Roster>,
+    topology: OnceLock<rccl_topo::Topology>,
     health: Arc<Health>,
     history: History,
     executor: Mutex<Option<Box<dyn Executor>>>,
@@ -89,6 +91,7 @@ impl Rank {
             settings,
             generation: Generation::current(),
             roster: OnceLock::new(),
+            topology: OnceLock::new(),
             health,
             history: History::default(),
             executor: Mutex::new(None),

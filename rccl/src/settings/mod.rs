@@ -69,6 +69,7 @@ pub(crate) struct Settings {
     pub(crate) hip_queues: usize,
     pub(crate) first_sequence: u64,
     pub(crate) log: log::Options,
+    pub(crate) topology: rccl_topo::Settings,
     variables: Vec<Variable>,
     file_problems: Vec<String>,
 }
@@ -94,6 +95,7 @@ impl Settings {
             hip_queues: 4,
             first_sequence: 0,
             log: log::Options::default(),
+            topology: rccl_topo::Settings::default(),
             variables: Vec::new(),
             file_problems: problems,
         };

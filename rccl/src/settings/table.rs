@@ -28,7 +28,8 @@ pub struct Setting {
 impl Setting {
     /// Whether a bad value stops a communicator from being made.
     pub(super) fn is_essential(&self) -> bool {
-        !self.name.starts_with("NCCL_DEBUG")
+        let is_a_route = rccl_topo::Settings::VARIABLES.contains(&self.name);
+        self.name == "NCCL_P2P_DISABLE" || !(is_a_route || self.name.starts_with("NCCL_DEBUG"))
     }
 
     pub(super) fn is_secret(&self) -> bool {
@@ -38,11 +39,25 @@ impl Setting {
 
 const FLAG: &str = "0 or 1";
 const POSITIVE: &str = "a positive integer";
+const LEVEL: &str = "a path type from LOC to SYS, or a number from 0 to 4";
 const SECONDS: &str = "a positive number of seconds";
 
 fn text(value: &str, field: &mut Option<String>) -> Option<()> {
     *field = Some(value.to_owned());
     Some(())
+}
+
+/// A row whose value `rccl-topo` reads.
+macro_rules! topology {
+    ($name:literal, $takes:expr, $default:expr, $help:literal) => {
+        Setting {
+            name: $name,
+            takes: $takes,
+            default: $default,
+            help: $help,
+            apply: |s, v| s.topology.set($name, v).ok(),
+        }
+    };
 }
 
 /// Where two rows set one field, the later row wins.
@@ -176,6 +191,23 @@ pub(super) static TABLE: &[Setting] = &[
         help: "Keeps GPUs' data out of shared host memory.",
         apply: |s, v| flag(v).map(|disabled| s.shm_disabled = disabled),
     },
+    topology!("NCCL_TOPO_FILE", "a path", None, "A topology file, which detection completes."),
+    topology!("NCCL_TOPO_DUMP_FILE", "a path", None, "Where rank 0 writes the topology."),
+    topology!("NCCL_P2P_LEVEL", LEVEL, None, "The worst path over which GPUs use P2P."),
+    topology!("NCCL_NVB_DISABLE", FLAG, Some("0"), "No path between GPUs leads through a third."),
+    topology!(
+        "NCCL_NETDEVS_POLICY",
+        "AUTO, ALL or MAX:N",
+        Some("AUTO"),
+        "How many NICs a GPU uses."
+    ),
+    topology!("NCCL_CROSS_NIC", "0, 1 or 2", Some("2"), "With 0, both ends stay on one rail."),
+    topology!("NCCL_PXN_DISABLE", FLAG, None, "No GPU relays another's network traffic."),
+    topology!("NCCL_P2P_PXN_LEVEL", "0, 1 or 2", Some("2"), "How readily sends are relayed."),
+    topology!("NCCL_PXN_C2C", FLAG, None, "Whether a relay may reach its NIC over C2C."),
+    topology!("NCCL_NET_GDR_LEVEL", LEVEL, None, "The worst path for GPU-direct RDMA."),
+    topology!("NCCL_NET_GDR_READ", FLAG, None, "Whether sends use GPU-direct RDMA."),
+    topology!("NCCL_NET_GDR_C2C", FLAG, Some("1"), "Whether GPU-direct RDMA may cross C2C."),
     Setting {
         name: "NCCL_MAX_NCHANNELS",
         takes: POSITIVE,

@@ -1,0 +1,75 @@
+//! Topology files, sound and faulty.
+
+use std::fs;
+
+use crate::case::{Call, Case, check};
+use crate::harness::{Rank, Test, test};
+use crate::reference::Type;
+use crate::system::process::set;
+use crate::system::{Comm, last_error};
+
+pub(super) fn tests() -> Vec<Test> {
+    vec![
+        test!(NewProcesses, an_odd_topology_file_is_passed_over_or_named).ranks([2]),
+        test!(a_dumped_topology_can_be_read_again).ranks([2]),
+    ]
+}
+
+fn all_reduce(rank: &Rank, comm: &Comm) {
+    check(rank, comm, [Case::new(Call::AllReduce, Type::F32, 1001)]);
+}
+
+fn an_odd_topology_file_is_passed_over_or_named(rank: &Rank) {
+    let log = rank.folder.join(format!("rank-{}.log", rank.index));
+    let _log = [set("NCCL_DEBUG", "WARN"), set("NCCL_DEBUG_FILE", &log)];
+    let system = |inside: &str| Some(format!("<system version=\"1\">\n{inside}\n</system>\n"));
+    let bridge = |id| format!("<pci busid=\"{id:04x}:fe:00.0\" class=\"0x060400\"/>\n");
+    let bridges = String::from_iter((1..2000).map(bridge));
+    for (name, text, fault) in [
+        ("bare.xml", system("<cpu numaid=\"0\"/><cpu numaid=\"1\"/>"), None),
+        ("large.xml", system(&format!("<cpu numaid=\"0\">{bridges}</cpu>")), None),
+        ("cut.xml", Some("<system version=\"1\">\n<cpu numa".into()), Some("line 2")),
+        ("empty.xml", Some(String::new()), Some("empty")),
+        ("absent.xml", None, None),
+    ] {
+        let file = rank.folder.join(name);
+        text.iter().filter(|_| rank.index == 0).for_each(|text| fs::write(&file, text).unwrap());
+        let _file = set("NCCL_TOPO_FILE", &file);
+        let id = rank.id_from(0);
+        rank.device().make_current();
+        let said = match Comm::init(rank.size, id, rank.index) {
+            Ok(comm) => {
+                assert_eq!(fault, None, "{name} was accepted");
+                all_reduce(rank, &comm);
+                fs::read_to_string(&log).expect("the log")
+            }
+            Err(code) => {
+                assert!(fault.is_some(), "{name} gave {code:?}: {}", last_error());
+                last_error()
+            }
+        };
+        let after_name = said.split_once(name).map(|(_, rest)| rest);
+        let is_explained = after_name.is_some_and(|rest| rest.contains(fault.unwrap_or_default()));
+        assert!(is_explained, "{name} is not named with its fault in: {said}");
+    }
+}
+
+fn a_dumped_topology_can_be_read_again(rank: &Rank) {
+    let [first, second] = ["first.xml", "second.xml"].map(|name| rank.folder.join(name));
+    let _dump = set("NCCL_TOPO_DUMP_FILE", &first);
+    all_reduce(rank, &rank.world());
+    let _again = [set("NCCL_TOPO_FILE", &first), set("NCCL_TOPO_DUMP_FILE", &second)];
+    all_reduce(rank, &rank.world());
+
+    let [first, second] = [first, second].map(|file| fs::read_to_string(file).expect("a dump"));
+    assert!(first.starts_with("<system"), "{first}");
+    assert_eq!(first.matches("<gpu ").count(), if rank.device().is_gpu() { rank.size } else { 0 });
+    assert_eq!(words(&first), words(&second));
+}
+
+/// The order of attributes means nothing.
+fn words(xml: &str) -> Vec<&str> {
+    let mut words = Vec::from_iter(xml.split([' ', '/', '>']));
+    words.sort_unstable();
+    words
+}

@@ -1,0 +1,129 @@
+//! The machine that a communicator runs on, and what follows from it for its GPUs.
+
+use std::collections::BTreeSet;
+
+use rccl_plan::Fabric;
+use rccl_topo::{BusId, Detector, Job, JobGpu, PathType, Settings, Shape, Topology};
+
+use super::{Rank, Roster};
+use crate::error::failure;
+use crate::{Error, Result};
+
+/// The fabrics, each assuming less than the one before. Ranks that see different graphs take the
+/// last that any of them found.
+pub(super) const FABRICS: [Fabric; 4] =
+    [Fabric::Mesh, Fabric::Ring, Fabric::Switch, Fabric::Memory];
+
+impl Rank {
+    /// The graph of the ranks' GPUs and this host's NICs. It is made once, and then kept.
+    pub(super) fn topology(&self, roster: &Roster) -> Result<&Topology> {
+        if let Some(topology) = self.topology.get() {
+            return Ok(topology);
+        }
+        let (detector, mut settings) = (Detector::default(), self.settings.topology.clone());
+        settings.job_size = self.size;
+        let mut job = Job::default();
+        (job.gpus, job.ports) = (gpus(roster)?, detector.ports());
+        let description = detector.describe(&job, settings.topo_file.as_deref())?;
+        if let Some(file) = settings.dump_file.as_ref().filter(|_| self.index == 0) {
+            let saved = description.save(file);
+            saved.unwrap_or_else(|error| tracing::warn!(target: "GRAPH", "{self}: {error}"));
+        }
+        let topology = Topology::new(&description, &settings)?;
+        let (gpus, shape, nics) = (job.gpus.len(), topology.shape(), job.ports.len());
+        tracing::info!(target: "GRAPH", "{self}: {gpus} ranks on GPUs ({shape}), {nics} NICs");
+        Ok(self.topology.get_or_init(|| topology))
+    }
+
+    /// Ranks on the host decide nothing from the graph, so they make it only for a file's sake.
+    pub(super) fn honour_topology_files(&self, roster: &Roster) -> Result<()> {
+        match &self.settings.topology {
+            Settings { topo_file: None, dump_file: None, .. } => Ok(()),
+            _ => self.topology(roster).map(drop),
+        }
+    }
+}
+
+fn gpus(roster: &Roster) -> Result<Vec<JobGpu>> {
+    let cards = roster.seats.iter().map(|seat| &seat.card).filter(|card| !card.bus_id.is_empty());
+    let bus_ids = cards.clone().map(|card| card.bus_id.parse());
+    let bus_ids = bus_ids.collect::<Result<Vec<BusId>, _>>()?;
+    // A runtime's own numbers are no help: each process may see its GPU as device 0.
+    let devices = BTreeSet::from_iter(&bus_ids);
+    let gpu = |(rank, (card, bus_id)): (usize, (&super::Card, &BusId))| {
+        JobGpu::new(rank, devices.range::<&BusId, _>(..bus_id).count(), *bus_id, &card.architecture)
+    };
+    Ok(cards.zip(&bus_ids).enumerate().map(gpu).collect())
+}
+
+/// Why the links keep the GPU of `rank` out of some peer's memory.
+pub(super) fn p2p_obstacle(topology: &Topology, rank: usize) -> Option<String> {
+    let own = topology.gpu(rank)?;
+    topology.gpus().iter().filter(|peer| peer.rank != rank).find_map(|other| {
+        let (peer, decision) = (other.rank, topology.p2p(own, other));
+        let (verdict, why) = (if decision.allowed { "may" } else { "may not" }, decision.why);
+        let sentence = format!("rank {rank} {verdict} use P2P with rank {peer}: {why}");
+        tracing::info!(target: "GRAPH", "{sentence}");
+        (!decision.allowed).then_some(sentence)
+    })
+}
+
+/// What the cost model is to assume about GPUs that use P2P, each with a rank of its own.
+pub(super) fn fabric(topology: &Topology) -> Fabric {
+    let ranks = topology.gpus().len();
+    let is_linked_to_next = |rank| {
+        let ends = topology.gpu(rank).zip(topology.gpu((rank + 1) % ranks));
+        let path = ends.map(|(from, to)| topology.gpu_path(from, to));
+        path.is_some_and(|path| path.kind == PathType::Nvl && path.links.len() == 1)
+    };
+    match topology.shape() {
+        Shape::FullMesh => Fabric::Mesh,
+        Shape::PartialMesh if (0..ranks).all(is_linked_to_next) => Fabric::Ring,
+        _ => Fabric::Switch,
+    }
+}
+
+impl From<rccl_topo::Error> for Error {
+    fn from(error: rccl_topo::Error) -> Self {
+        failure!(InvalidUsage, "the topology cannot be used: {error}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Four AMD GPUs under an Intel CPU, with xGMI between the pairs that are `linked`.
+    fn machine(linked: fn(usize, usize) -> bool) -> Topology {
+        let gpu = |rank| {
+            let link =
+                |peer| format!(r#"<xgmi target="0000:{peer}1:00.0" count="1" tclass="0x120000"/>"#);
+            let peers = (0..4).filter(|&peer| peer != rank && linked(rank, peer));
+            format!(
+                r#"<pci busid="0000:{rank}1:00.0" class="0x120000" link_speed="32 GT/s" link_width="16">
+                <gpu dev="{rank}" rank="{rank}" gcn="gfx90a" gdr="1">{}</gpu></pci>"#,
+                String::from_iter(peers.map(link))
+            )
+        };
+        let cpu = r#"numaid="0" arch="x86_64" vendor="GenuineIntel" familyid="6" modelid="143""#;
+        let gpus = String::from_iter((0..4).map(gpu));
+        let text = format!(r#"<system version="2"><cpu {cpu}>{gpus}</cpu></system>"#);
+        Topology::new(&text.parse().unwrap(), &Settings::default()).unwrap()
+    }
+
+    #[test]
+    fn the_links_decide_the_transport_and_the_fabric() {
+        let check = |linked, expected, unreachable: Option<usize>| {
+            let why = "PHB is beyond the default level for this CPU, PXB";
+            let refusal = |peer| format!("rank 0 may not use P2P with rank {peer}: {why}");
+            let topology = machine(linked);
+            assert_eq!(fabric(&topology), expected);
+            assert_eq!(p2p_obstacle(&topology, 0), unreachable.map(refusal));
+        };
+        check(|_, _| true, Fabric::Mesh, None);
+        check(|a, b| (a + b) % 2 == 1, Fabric::Ring, None);
+        check(|a, b| a + b != 3, Fabric::Switch, None);
+        check(|a, b| a / 2 == b / 2, Fabric::Switch, Some(2));
+        check(|_, _| false, Fabric::Switch, Some(1));
+    }
+}
