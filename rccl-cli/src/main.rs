@@ -1,5 +1,9 @@
 //! The rccl command.
 
+mod bench;
+mod env;
+mod run;
+mod status;
 mod topo;
 
 use std::io;
@@ -17,11 +21,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Bench(bench::Args),
+    Run(run::Args),
+    Status(status::Args),
+    Env(env::Args),
     Topo(topo::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
+        Command::Bench(args) => bench::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Status(args) => status::run(args),
+        Command::Env(args) => env::run(args),
         Command::Topo(args) => topo::run(args),
     };
     match result {
