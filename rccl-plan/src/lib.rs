@@ -9,9 +9,12 @@ mod cluster;
 mod cost;
 mod fault;
 mod network;
+mod order;
 mod plan;
+mod routed;
 mod strategy;
 mod verify;
+mod wiring;
 
 pub use algorithm::Algorithm;
 pub use call::{Call, Collective, Direction, LocalCopy, Scalar, Signature, Transfer, Work};
@@ -19,9 +22,12 @@ pub use cluster::Cluster;
 pub use cost::{Cost, Fabric, Machine};
 pub use fault::{Fault, Progress};
 pub use network::{Menu, Network};
+pub use order::Order;
 pub use plan::{Chunks, Cut, Greeting, Op, Place, Plan, Step};
+pub use routed::{Offer, Way};
 pub use strategy::Strategy;
 pub use verify::{Claim, Flaw};
+pub use wiring::{Estimate, Unfit, Wire, Wiring};
 
 /// The most ranks that one node may hold, so that a set of them fits in a `u64`.
 pub const MAX_NODE_RANKS: usize = 64;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use crate::Direction::{Receive, Send};
+use crate::Direction::{self, Receive, Send};
 use crate::{Cluster, Collective, Cost, Machine, Plan, Strategy};
 
 /// What the cost model knows about the links between teams.
@@ -29,8 +29,7 @@ impl Network {
 
     /// The cost of a strategy with root 0, or `None` if it does not serve the collective.
     ///
-    /// It reads the plans of the first two nodes and of the last, which have the most to do. So it
-    /// is quick on any cluster, and the same whichever rank asks.
+    /// It reads the plans of three nodes, so it is quick, and the same whichever rank asks.
     pub fn cost(
         &self,
         machine: &Machine,
@@ -38,13 +37,12 @@ impl Network {
         cluster: &Cluster,
         collective: Collective,
     ) -> Option<Cost> {
-        let last = cluster.nodes.len() - 1;
         let (mut hops, mut messages) = (BTreeSet::new(), 0);
         let (mut stages, mut per_byte) = (0, 0f64);
-        for node in BTreeSet::from([0, last.min(1), last]) {
+        for node in sampled_nodes(cluster) {
             let (mut teams, mut busiest, mut total) = (HashMap::<_, Vec<_>>::new(), 0, [0; 2]);
             let mut chunks = 1;
-            for &rank in &cluster.nodes.members[node] {
+            for &rank in node {
                 let plan = strategy.plan(cluster, collective, rank, 0)?;
                 let mut own = 0;
                 for (direction, total) in [Send, Receive].into_iter().zip(&mut total) {
@@ -71,8 +69,15 @@ impl Network {
     }
 }
 
+/// The ranks of the first two nodes and of the last, which stand for the top of the tree, the first
+/// home of a broadcast, and an unpaired subtree.
+pub(crate) fn sampled_nodes(cluster: &Cluster) -> impl Iterator<Item = &[usize]> {
+    let last = cluster.nodes.len() - 1;
+    BTreeSet::from([0, last.min(1), last]).into_iter().map(|node| &cluster.nodes.members[node][..])
+}
+
 /// For each tile that a plan sends or receives, the stage that reads it and the peer.
-fn arrivals(plan: &Plan, direction: crate::Direction) -> Vec<(usize, usize)> {
+fn arrivals(plan: &Plan, direction: Direction) -> Vec<(usize, usize)> {
     let delay = usize::from(direction == Send);
     let steps = plan.steps.iter();
     steps

@@ -262,6 +262,11 @@ impl Plan {
         Self { cut, stages, interval: 1, cells, message_tiles: 0, greeting, steps }
     }
 
+    /// Whether all its steps together, and a word for each stage, are no longer than a page.
+    pub(crate) fn fits_a_page(&self) -> bool {
+        self.steps.iter().map(Step::words).sum::<usize>() + self.stages < Self::PAGE_WORDS
+    }
+
     /// The rounds of a call whose longest chunk has `tiles`, which is not 0.
     pub const fn rounds(&self, tiles: usize) -> usize {
         (tiles - 1) * self.interval + self.stages

@@ -49,7 +49,7 @@ pub(super) fn check(claim: &Claim<'_>, plans: &[Plan]) -> Result<(), Flaw> {
         for &place in &actor.step.sources {
             operands.push(flow.read(actor, place)?);
         }
-        let result = flow.terms.apply(actor.step.op, &operands);
+        let result = flow.terms.apply(claim.order, actor.step.op, &operands);
         let result = result.ok_or(actor.malformed("a step's sources do not suit its operation"))?;
         actor.step.targets.iter().try_for_each(|&place| flow.write(actor, place, result))?;
     }

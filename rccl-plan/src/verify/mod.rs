@@ -7,7 +7,7 @@ mod flow;
 mod terms;
 mod waits;
 
-use crate::{Cluster, Collective, Place, Plan, Step};
+use crate::{Cluster, Collective, Order, Place, Plan, Step};
 
 /// What a set of plans is said to do.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +19,8 @@ pub struct Claim<'a> {
     /// Whether the ranks use the in-place form. What can go wrong in a buffer depends only on its
     /// own rank's form, so the two proofs cover every mix.
     pub in_place: bool,
+    /// The liberty that the plans may take with a node's fold.
+    pub order: Order,
     /// The slots of each link's FIFO.
     pub fifo_depth: usize,
 }

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use super::Claim;
-use crate::{Collective, Op};
+use crate::{Collective, Op, Order};
 
 /// Two terms are equal if they come from the same inputs by the same operations in the same order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Term {
     Input { rank: usize, chunk: usize },
     Fold(usize),
@@ -22,7 +22,7 @@ pub(super) struct Terms {
 
 impl Terms {
     /// The result of `op`, or `None` if it does not take such operands.
-    pub(super) fn apply(&mut self, op: Op, operands: &[Term]) -> Option<Term> {
+    pub(super) fn apply(&mut self, order: Order, op: Op, operands: &[Term]) -> Option<Term> {
         let is_wire =
             |term: &Term| matches!(*term, Term::Fold(at) if self.folds[at].0.writes_wire());
         if operands.iter().any(|term| is_wire(term) != op.reads_wire()) {
@@ -30,11 +30,26 @@ impl Terms {
         }
         match (op, operands) {
             (Op::Copy | Op::Merge, &[only]) => Some(only),
-            (Op::Reduce | Op::Partial, [_, ..]) | (Op::Merge | Op::Finish, [_, _]) => {
+            (Op::Reduce, [_, ..]) => Some(self.fold(op, self.regroup(order, operands))),
+            (Op::Partial, [_, ..]) | (Op::Merge | Op::Finish, [_, _]) => {
                 Some(self.fold(op, operands.to_vec()))
             }
             _ => None,
         }
+    }
+
+    /// The operands of one fold that gives the same bits, where the call allows `order`.
+    fn regroup(&self, order: Order, operands: &[Term]) -> Vec<Term> {
+        let opens = |index| order == Order::Any || (order == Order::Stepwise && index == 0);
+        let parts = operands.iter().enumerate().flat_map(|(index, term)| match *term {
+            Term::Fold(at) if opens(index) && self.folds[at].0 == Op::Reduce => &self.folds[at].1,
+            _ => std::slice::from_ref(term),
+        });
+        let mut parts = Vec::from_iter(parts.copied());
+        if order == Order::Any {
+            parts.sort_unstable();
+        }
+        parts
     }
 
     fn fold(&mut self, op: Op, operands: Vec<Term>) -> Term {

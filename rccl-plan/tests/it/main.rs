@@ -3,11 +3,12 @@
 mod across;
 mod broken;
 mod in_node;
+mod routed;
 
-use rccl_plan::{Claim, Cluster, Collective, Plan};
+use rccl_plan::{Claim, Cluster, Collective, Order, Plan};
 
 fn claim(cluster: &Cluster, collective: Collective, root: usize, in_place: bool) -> Claim<'_> {
-    Claim { cluster, collective, root, in_place, fifo_depth: Plan::FIFO_DEPTH }
+    Claim { cluster, collective, root, in_place, order: Order::Whole, fifo_depth: Plan::FIFO_DEPTH }
 }
 
 /// Every root of a small communicator, and a spread of a large one's.

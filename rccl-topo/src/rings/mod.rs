@@ -90,12 +90,15 @@ impl Topology {
         devices.iter().map(steps_from).collect()
     }
 
-    fn step(&self, to: usize, path: &Path) -> Step {
+    /// What a path's traffic takes of one of its links, in percent of its bytes.
+    pub fn load_percent(&self, path: &Path, link: usize) -> u64 {
         // An Intel root complex cuts P2P traffic into small packets, whose headers add a fifth.
         let wasteful = path.kind == PathType::Phb && self.graph.cpu().vendor == CpuVendor::Intel;
-        let load = |&link: &usize| {
-            (link, if wasteful && self.links()[link].kind == LinkKind::Pcie { 120 } else { 100 })
-        };
+        if wasteful && self.links()[link].kind == LinkKind::Pcie { 120 } else { 100 }
+    }
+
+    fn step(&self, to: usize, path: &Path) -> Step {
+        let load = |&link: &usize| (link, self.load_percent(path, link));
         Step { to, kind: path.kind, loads: path.links.iter().map(load).collect() }
     }
 

@@ -1,0 +1,148 @@
+//! Plans that are fitted to a machine's links.
+
+use std::fmt::Write as _;
+use std::io::{self, Write};
+use std::path::Path;
+
+use rccl_device::DataType::{self, Bf16, F32, I32};
+use rccl_device::Reduction::{self, Average, Max, Sum};
+use rccl_plan::Collective::AllReduce;
+use rccl_plan::{
+    Algorithm, Claim, Cluster, Collective, Fabric, Machine, Offer, Order, Signature, Way, Wiring,
+};
+use rccl_topo::{Description, Settings, Shape, Topology};
+
+use crate::claim;
+
+const GPU: Machine = Machine { fabric: Fabric::Mesh, barrier: 4e-6, memory: 1.5e12, link: 0.0 };
+
+/// GPUs under two PCIe 4 switches, with a link of 36 GB/s between those that are `linked`.
+fn machine(gpus: usize, linked: impl Fn(usize, usize) -> bool) -> Wiring {
+    let pci = |bus: usize, class| {
+        format!(
+            r#"<pci busid="0000:{bus:02x}:00.0" class="{class}" link_speed="16 GT/s" link_width="16">"#
+        )
+    };
+    let mut xml = r#"<system version="2"><cpu numaid="0" arch="x86_64" vendor="AuthenticAMD" "#
+        .to_owned()
+        + r#"familyid="175" modelid="1">"#;
+    for (switch, below) in [(1, 0..gpus / 2), (2, gpus / 2..gpus)] {
+        xml += &pci(switch, "0x060400");
+        for gpu in below {
+            xml += &pci(16 + gpu, "0x038000");
+            write!(xml, r#"<gpu dev="{gpu}" rank="{gpu}" gcn="gfx90a" gdr="1">"#).unwrap();
+            for peer in (0..gpus).filter(|&peer| peer != gpu && linked(gpu, peer)) {
+                let target = format!("0000:{:02x}:00.0", 16 + peer);
+                write!(xml, r#"<xgmi target="{target}" count="1" tclass="0x038000"/>"#).unwrap();
+            }
+            xml += "</gpu></pci>";
+        }
+        xml += "</pci>";
+    }
+    let description: Description = (xml + "</cpu></system>").parse().unwrap();
+    Wiring::new(&Topology::new(&description, &Settings::default()).unwrap()).unwrap()
+}
+
+fn cube(a: usize, b: usize) -> bool {
+    (a ^ b).is_power_of_two()
+}
+
+fn prove(wiring: &Wiring, name: &str) {
+    let cluster = Cluster::uniform(1, wiring.ranks());
+    for (way, collective) in Way::ROUTED.into_iter().flat_map(|w| Collective::ALL.map(|c| (w, c))) {
+        let root = wiring.ranks() / 2;
+        let Some(plans) = way.plans(wiring, collective, root) else { continue };
+        for in_place in [false, true] {
+            let claim = Claim { order: way.order(), ..claim(&cluster, collective, root, in_place) };
+            assert_eq!(claim.verify(&plans), Ok(()), "{way:?} {collective:?} on {name}");
+        }
+    }
+}
+
+/// The way that a huge all-reduce takes, and its bus bandwidth in GB/s.
+fn all_reduce(wiring: &Wiring, call: (DataType, Reduction), reducing_rings: bool) -> (Way, f64) {
+    let (datatype, reduction) = call;
+    let signature =
+        Signature { collective: AllReduce, datatype, reduction, root: 0, count: 1 << 32 };
+    let offers = Offer::all(wiring, &GPU, AllReduce, 0);
+    let best = &offers[Offer::choose(&offers, &signature, reducing_rings)];
+    let ranks = wiring.ranks() as f64;
+    (best.way, 2.0 * (ranks - 1.0) / ranks / best.estimate.cost.per_byte / 1e9)
+}
+
+#[test]
+fn routed_plans_are_proved_on_trees_rings_cubes_and_islands() {
+    for gpus in [2, 3, 4, 7, 8, 16] {
+        let wiring = machine(gpus, |_, _| false);
+        assert!(Way::ROUTED.iter().all(|way| way.plans(&wiring, AllReduce, 0).is_some()));
+        prove(&wiring, "a PCIe tree");
+        prove(&machine(gpus, |a, b| [1, gpus - 1].contains(&a.abs_diff(b))), "a ring");
+        prove(&machine(gpus, cube), "a cube");
+        prove(&machine(gpus, |a, b| a % 2 == b % 2), "two islands");
+    }
+}
+
+#[test]
+fn a_plan_fails_a_stricter_order_than_its_own() {
+    let (wiring, cluster) = (machine(8, cube), Cluster::uniform(1, 8));
+    for (way, order) in [(Way::Chain, Order::Whole), (Way::Rings, Order::Stepwise)] {
+        let claim = Claim { order, ..claim(&cluster, AllReduce, 0, false) };
+        let flaw = claim.verify(&way.plans(&wiring, AllReduce, 0).unwrap()).unwrap_err();
+        assert!(flaw.to_string().contains("not Reduce(rank0"), "{flaw}");
+    }
+}
+
+#[test]
+fn a_call_takes_only_the_liberty_that_keeps_its_bits() {
+    let tree = machine(8, |_, _| false);
+    for (call, reducing_rings, way) in [
+        ((Bf16, Sum), false, Way::Relay),
+        ((F32, Sum), false, Way::Chain),
+        ((F32, Average), true, Way::Relay),
+        ((I32, Average), false, Way::Relay),
+        ((I32, Sum), false, Way::Rings),
+        ((Bf16, Max), false, Way::Rings),
+        ((Bf16, Sum), true, Way::Rings),
+    ] {
+        assert_eq!(all_reduce(&tree, call, reducing_rings).0, way, "{call:?}");
+    }
+}
+
+#[test]
+fn two_shots_fill_a_full_mesh() {
+    let (way, bandwidth) = all_reduce(&machine(8, |_, _| true), (Bf16, Sum), false);
+    assert_eq!((way, bandwidth.round()), (Way::Plain(Algorithm::TwoShot), 7.0 * 36.0));
+}
+
+/// With `--nocapture`, prints the table in `docs/algorithms.md`.
+#[test]
+fn real_machines_keep_up_with_the_rings_that_upstream_finds() {
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/topologies");
+    let Ok(table) = std::fs::read_to_string(corpus.join("expected/search.tsv")) else {
+        // Written past the harness, which would hide it for a test that passes.
+        return io::stderr().write_all(b"not run: ../shared/topologies is missing\n").unwrap();
+    };
+    let rows = table.lines().map(|line| Vec::from_iter(line.split('\t')));
+    let searched = rows.filter(|row| row[1] == "1" && row[2] != "on" && row[3] == "ring");
+    let mut short = Vec::new();
+    for row in searched.filter(|row| row[9] != "LOC") {
+        let (file, upstream) = (row[0], row[8].parse::<f64>().unwrap());
+        let description = Description::load(corpus.join(file)).unwrap();
+        let topology = Topology::new(&description, &Settings::default()).unwrap();
+        let wiring = Wiring::new(&topology).unwrap();
+        prove(&wiring, file);
+        let [bf16, f32, rings] = [(Bf16, false), (F32, false), (Bf16, true)]
+            .map(|(datatype, rings)| all_reduce(&wiring, (datatype, Sum), rings));
+        let cells = [bf16, f32, rings].map(|(way, bandwidth)| format!("{bandwidth:.1} {way:?}"));
+        println!("| {file} | {} | {upstream} | {} |", topology.shape(), cells.join(" | "));
+
+        if topology.shape() == Shape::FullMesh {
+            let [first, others @ ..] = topology.gpus() else { unreachable!() };
+            let links: f64 = others.iter().map(|gpu| topology.gpu_path(first, gpu).bw).sum();
+            assert!(bf16.1 >= 0.95 * links, "{file}");
+        }
+        assert!(rings.1 >= 0.7 * upstream, "{file}");
+        short.extend((bf16.1 < 0.7 * upstream).then_some(file));
+    }
+    assert_eq!(short, ["rccl/topo_16p1h.xml", "rccl/topo_4p4h.xml"], "these need reducing rings");
+}
