@@ -1,6 +1,7 @@
 //! One rank's device state, from init to teardown, and the submission of a group.
 
 use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{ptr, thread};
@@ -8,12 +9,14 @@ use std::{ptr, thread};
 use rccl_device::gpu::{Current, Event, Kernel, Launch, Stream};
 use rccl_device::retire::{self, Retiring};
 use rccl_device::{Device, Gpu, Region};
-use rccl_kernels::layout::{Lane, MAX_LANES, MAX_RANKS, State, Team};
+use rccl_kernels::layout::{Counters, MAX_LANES, MAX_RANKS, State, Team};
 use rccl_plan::Work;
 
 use crate::collective::Collectives;
 use crate::kernels::Kernels;
+use crate::loans::Loans;
 use crate::order::Order;
+use crate::scratch::Layout;
 use crate::transfers::{TABLE_BYTES, Transfers};
 use crate::{Error, Monitor, Options, Result};
 
@@ -74,6 +77,7 @@ pub struct Executor {
     team: Team,
     collectives: Collectives,
     transfers: Transfers,
+    loans: Loans,
     order: Order,
     monitor: Monitor,
 }
@@ -98,8 +102,9 @@ impl Executor {
         });
         let mut state: Box<State> = bytemuck::zeroed_box();
         let first = options.first_sequence;
-        (state.sequence, state.scratch) = (first, addresses);
-        state.lanes = [Lane { packet_calls: first, rounds: first }; MAX_LANES];
+        let slots = first << Layout::new(options).packets.shift;
+        state.counters = [Counters { calls: first, slots }; MAX_LANES];
+        (state.scratch, state.barriers) = (addresses, [first; MAX_LANES]);
         resident.write(0, &bytemuck::bytes_of(&*state)[..offset_of!(State, links)])?;
         resident.write(PROGRAMS, bytemuck::cast_slice(&programs))?;
 
@@ -123,6 +128,7 @@ impl Executor {
             },
             collectives,
             transfers: Transfers::new(options),
+            loans: Loans::default(),
             order: gpu.outside_capture(|current| {
                 Order::new(current, Arc::clone(&resident), options.order_graphs)
             })?,
@@ -134,6 +140,21 @@ impl Executor {
     /// A handle that other threads can use.
     pub fn monitor(&self) -> Monitor {
         self.monitor.clone()
+    }
+
+    /// Lets calls on buffers within `range` skip the scratch memory. `starts` has the address at
+    /// which each rank finds its start. Loans must not overlap.
+    ///
+    /// # Safety
+    /// Those mappings last until the loan is recalled and all work and graphs that used it are done.
+    pub unsafe fn lend(&mut self, range: Range<usize>, starts: &[usize]) {
+        assert_eq!(starts.len(), self.team.ranks as usize);
+        self.loans.lend(range, starts);
+    }
+
+    /// Ends the loan that begins at `start`, for calls that are yet to be submitted.
+    pub fn recall(&mut self, start: usize) {
+        self.loans.recall(start);
     }
 
     /// Whether all that was submitted or replayed so far has left the GPU.
@@ -166,9 +187,9 @@ impl Executor {
         let memory = self.resident.memory.address();
         // SAFETY: the caller's contract; `new` put the programs and the table at these offsets.
         unsafe {
-            let launched = (work.calls.iter())
-                .try_for_each(|call| self.collectives.launch(&launcher, call, memory + PROGRAMS))
-                .and_then(|()| self.transfers.launch(&launcher, work, memory + TABLE));
+            let launched = (self.collectives)
+                .launch(&launcher, work.calls, &self.loans, memory + PROGRAMS)
+                .and_then(|()| self.transfers.launch(&launcher, work, &self.loans, memory + TABLE));
             // Teardown has to wait for the first kernels even if a later one was refused.
             launched.and(self.order.mark(current))
         }

@@ -17,6 +17,8 @@ pub(crate) struct Kernels {
     /// By [`DataType`].
     pub(crate) packets: Vec<Kernel>,
     /// By [`DataType`].
+    pub(crate) fused: Vec<Kernel>,
+    /// By [`DataType`].
     pub(crate) plan: Vec<Kernel>,
     pub(crate) transfers: Kernel,
     pub(crate) upload: Kernel,
@@ -56,6 +58,7 @@ impl Kernels {
         };
         Ok(Self {
             packets: typed("packets", PACKET_THREADS)?,
+            fused: typed("fused", PACKET_THREADS)?,
             plan: typed("plan", BULK_THREADS)?,
             transfers: kernel("transfers", BULK_THREADS)?,
             upload: kernel("upload", MAX_WAVE)?,
@@ -70,7 +73,10 @@ impl Kernels {
 /// the user says otherwise, half the GPU is left for a second communicator.
 pub fn block_limit(gpu: &'static Gpu, sharers: usize, wanted: Option<usize>) -> Result<usize> {
     let kernels = Kernels::of(gpu)?;
-    let waiting = kernels.packets.iter().chain(&kernels.plan).chain([&kernels.transfers]);
+    let waiting = [&kernels.packets, &kernels.fused, &kernels.plan]
+        .into_iter()
+        .flatten()
+        .chain([&kernels.transfers]);
     let per_unit = waiting.map(|kernel| kernel.blocks_per_unit).min().unwrap_or_default();
     let room = per_unit * gpu.info().compute_units;
     let share = room / sharers;

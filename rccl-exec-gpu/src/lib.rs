@@ -6,10 +6,13 @@
 
 mod collective;
 mod executor;
+mod fusion;
 mod kernels;
+mod loans;
 mod monitor;
 mod order;
 mod packets;
+mod plans;
 mod program;
 mod scratch;
 mod transfers;

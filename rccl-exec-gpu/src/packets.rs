@@ -1,40 +1,49 @@
 //! Decides whether a collective goes by packets, and who then sends what to whom.
 
-use rccl_kernels::layout::{MAX_WAVE, PACKET_THREADS, PACKETS_PER_SLOT};
-use rccl_plan::{Chunks, Collective, Cut, Signature};
+use rccl_device::Reduction;
+use rccl_kernels::layout::{Exchange, MAX_WAVE, PACKET_THREADS, PACKETS_PER_SLOT};
+use rccl_plan::{Call, Collective, Cut, Signature};
 
 use crate::Options;
+use crate::collective::call_args;
 use crate::tuning::Tuning;
 
 /// The data in one packet.
 const WORD_BYTES: usize = 8;
 
-/// One rank's part in a collective by packets. The fields are those of `PacketArgs`.
-#[derive(Debug)]
-pub(crate) struct Exchange {
-    pub(crate) chunks: Chunks,
-    pub(crate) send_to: u64,
-    pub(crate) reduce_from: u64,
-    pub(crate) collect_from: u64,
-    pub(crate) input_stride: usize,
-    pub(crate) output_stride: usize,
-    pub(crate) shift: u32,
+/// One rank's part in a collective by packets.
+pub(crate) struct Part {
+    pub(crate) exchange: Exchange,
     pub(crate) blocks: usize,
     pub(crate) threads: usize,
 }
 
-impl Exchange {
+pub(crate) struct Packets {
+    options: Options,
+    tuning: Tuning,
+}
+
+impl Packets {
+    pub(crate) fn new(options: &Options) -> Self {
+        Self { options: *options, tuning: Tuning::of(options.fabric) }
+    }
+
     /// `None`, on every rank alike, if the call is too large.
-    pub(crate) fn of(signature: &Signature, options: &Options, tuning: &Tuning) -> Option<Self> {
-        let &Signature { collective, root, .. } = signature;
-        let &Options { rank, ranks, max_blocks, .. } = options;
+    pub(crate) fn part(&self, call: &Call) -> Option<Part> {
+        let (signature, tuning) = (&call.signature, &self.tuning);
+        let Signature { collective, root, reduction, .. } = *signature;
+        let Options { rank, ranks, max_blocks, .. } = self.options;
+        // Only the plan kernel hands the ranks' scalars round.
+        if ranks == 1 || reduction == Reduction::PreMulSum {
+            return None;
+        }
         let bytes = signature.bytes();
         let two_shot = collective == Collective::AllReduce
             && ranks > 2
             && ranks * bytes > tuning.one_shot_bytes;
         let chunks = if two_shot { Cut::Shards(ranks) } else { Cut::Blocks }.chunks(bytes);
         let streams = ranks << u32::from(two_shot);
-        if ranks == 1 || streams * chunks.stride > tuning.packet_bytes {
+        if streams * chunks.stride > tuning.packet_bytes {
             return None;
         }
 
@@ -50,18 +59,24 @@ impl Exchange {
         // A rank that is not the root stands for all that are not.
         let (others_send, others_receive) = collective.blocks(root + 1, ranks, root);
         let set = |all: usize| if all > 0 { everyone } else { 1 << root };
-        let stride = |blocks: usize| if two_shot || blocks > 1 { chunks.stride } else { 0 };
-        Some(Self {
-            chunks,
+        let stride = |blocks: usize| if two_shot || blocks > 1 { chunks.stride as u32 } else { 0 };
+        let exchange = Exchange {
+            call: call_args(call),
             send_to: if inputs > 0 { set(others_receive) } else { 0 },
             reduce_from: if outputs > 0 && collective.reduces() { everyone } else { 0 },
             collect_from: match outputs > 0 && (two_shot || !collective.reduces()) {
                 true => set(others_send) & !me,
                 false => 0,
             },
+            stride: chunks.stride as u32,
+            end: chunks.end.min(chunks.stride * ranks) as u32,
             input_stride: stride(inputs),
             output_stride: stride(outputs),
             shift: per_block.ilog2(),
+            first_block: 0,
+        };
+        Some(Part {
+            exchange,
             blocks: words.div_ceil(per_block),
             // With a wave to spare for the greetings.
             threads: PACKET_THREADS.min((ranks * per_block).next_multiple_of(MAX_WAVE) + MAX_WAVE),

@@ -2,7 +2,7 @@
 
 use rccl_kernels::layout::{
     self, LINE_BYTES, MAX_PROGRAM_WORDS, PIECE_BYTES, PLACE_CELL, PLACE_INPUT, PLACE_OUTPUT,
-    REDUCE_PARTS,
+    REDUCE_PARTS, Schedule,
 };
 use rccl_plan::{Cut, Place, Plan};
 
@@ -14,20 +14,13 @@ const LONGEST_TILE: usize = 1 << 30;
 /// A program's place among the words of all programs, and its shape.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Program {
-    pub(crate) first_word: usize,
-    pub(crate) steps: usize,
-    pub(crate) places: usize,
-    pub(crate) stages: usize,
-    pub(crate) cut: Cut,
+    first_word: usize,
+    steps: usize,
+    places: usize,
+    stages: usize,
+    cut: Cut,
     cell_bytes: usize,
-}
-
-/// How a call's chunks are dealt to blocks.
-#[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Tiling {
-    pub(crate) blocks: usize,
-    pub(crate) tiles: usize,
-    pub(crate) tile_bytes: usize,
+    slot_bytes: usize,
 }
 
 impl Program {
@@ -55,10 +48,10 @@ impl Program {
                 reduces: step.reduces().into(),
                 part: part as u8,
             }));
-            let in_buffer = |chunk: usize| (chunk << 16 | step.stage << 8) as u64;
+            let in_buffer = |rank, chunk| (rank << 24 | chunk << 16 | step.stage << 8) as u64;
             let encode = |place: &Place, is_source: u64| match *place {
-                Place::Input { chunk, .. } => PLACE_INPUT | in_buffer(chunk),
-                Place::Output { chunk, .. } => PLACE_OUTPUT | in_buffer(chunk),
+                Place::Input { rank, chunk } => PLACE_INPUT | in_buffer(rank, chunk),
+                Place::Output { rank, chunk } => PLACE_OUTPUT | in_buffer(rank, chunk),
                 Place::Cell { rank, index } => {
                     let address = scratch[rank] + (layout.cells + index * cell_bytes) as u64;
                     PLACE_CELL | is_source << 2 | address
@@ -77,15 +70,40 @@ impl Program {
         words.extend((0..=plan.stages).map(first_step));
         assert!(words.len() - first_word <= MAX_PROGRAM_WORDS);
         let (steps, places) = (steps.len(), places.len());
-        Self { first_word, steps, places, stages: plan.stages, cut: plan.cut, cell_bytes }
+        let (stages, cut, slot_bytes) = (plan.stages, plan.cut, layout.slot_bytes);
+        Self { first_word, steps, places, stages, cut, cell_bytes, slot_bytes }
     }
 
-    /// Uses as many lanes as have a piece to move, then as few rounds as the cells allow.
-    pub(crate) fn tiling(&self, chunk_bytes: usize, lanes: usize) -> Tiling {
+    /// As many of `lanes` as have a piece to move, in a call whose blocks have `bytes`.
+    pub(crate) fn blocks(&self, bytes: usize, lanes: usize) -> usize {
+        let chunk_bytes = self.cut.chunks(bytes).stride;
+        let (tiles, tile_bytes) = self.tiling(chunk_bytes, lanes);
+        chunk_bytes.div_ceil(tiles * tile_bytes)
+    }
+
+    /// `programs` is where the words are.
+    pub(crate) fn schedule(&self, bytes: usize, blocks: usize, programs: usize) -> Schedule {
+        let chunks = self.cut.chunks(bytes);
+        let (tiles, tile_bytes) = self.tiling(chunks.stride, blocks);
+        Schedule {
+            program: (programs + self.first_word * size_of::<u64>()) as u64,
+            stride: chunks.stride as u64,
+            // The kernel subtracts from it as a signed number.
+            end: chunks.end.min(isize::MAX as usize) as u64,
+            steps: self.steps as u32,
+            places: self.places as u32,
+            stages: self.stages as u32,
+            tiles: tiles as u32,
+            tile_bytes: tile_bytes as u32,
+            slot_bytes: self.slot_bytes as u32,
+        }
+    }
+
+    /// As few tiles for each lane as the cells allow, and their length.
+    fn tiling(&self, chunk_bytes: usize, lanes: usize) -> (usize, usize) {
         let share = chunk_bytes.div_ceil(lanes);
         let tiles = share.div_ceil(self.cell_bytes);
-        let tile_bytes = share.div_ceil(tiles).next_multiple_of(PIECE_BYTES).min(self.cell_bytes);
-        Tiling { blocks: chunk_bytes.div_ceil(tiles * tile_bytes), tiles, tile_bytes }
+        (tiles, share.div_ceil(tiles).next_multiple_of(PIECE_BYTES).min(self.cell_bytes))
     }
 }
 
@@ -109,9 +127,13 @@ mod tests {
             {
                 let program = Program::lower(&plan, &layout, &vec![0; ranks], &mut Vec::new());
                 for bytes in [1, 4097, 135_168, (1 << 32) + 5] {
-                    let Tiling { blocks, tiles, tile_bytes } = program.tiling(bytes, lanes);
+                    let blocks = program.blocks(bytes, lanes);
+                    let schedule = program.schedule(bytes, blocks, 0);
+                    let (tiles, tile_bytes) =
+                        (schedule.tiles as usize, schedule.tile_bytes as usize);
+                    let covered = (blocks * tiles * tile_bytes) as u64;
                     let case = format!("{bytes} bytes on {ranks} ranks");
-                    assert!(blocks <= lanes && blocks * tiles * tile_bytes >= bytes, "{case}");
+                    assert!(blocks <= lanes && covered >= schedule.stride, "{case}");
                     assert!(tile_bytes * plan.cells <= layout.slot_bytes, "{case}");
                     assert!(tile_bytes.is_multiple_of(LINE_BYTES), "{case}");
                 }

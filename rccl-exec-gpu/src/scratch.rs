@@ -2,7 +2,7 @@
 //!
 //! The areas never overlap: old payload could pass for a packet's flag.
 
-use rccl_kernels::layout::{MAX_RANKS, PACKETS_PER_SLOT, ScratchHeader};
+use rccl_kernels::layout::{MAX_RANKS, PACKETS_PER_SLOT, PacketRing, ScratchHeader};
 
 use crate::Options;
 use crate::tuning::Tuning;
@@ -14,8 +14,7 @@ const PACKET_BYTES: usize = 16;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
-    /// Two slots of packets for each lane.
-    pub(crate) packets: usize,
+    pub(crate) packets: PacketRing,
     /// Two slots of cells for each lane.
     pub(crate) cells: usize,
     pub(crate) slot_bytes: usize,
@@ -31,8 +30,9 @@ impl Layout {
         let (tuning, lanes) = (Tuning::of(options.fabric), options.max_blocks);
         let ring_count = (options.ranks - 1) * lanes;
         let ring_bytes = tuning.ring_bytes.min(1 << (RINGS_BYTES / ring_count.max(1)).ilog2());
-        let packets = size_of::<ScratchHeader>();
-        let cells = packets + lanes * 2 * PACKETS_PER_SLOT * PACKET_BYTES;
+        let (header, slots) = (size_of::<ScratchHeader>(), (2 * lanes).next_power_of_two());
+        let packets = PacketRing { area: header as u32, shift: slots.ilog2() };
+        let cells = header + slots * PACKETS_PER_SLOT * PACKET_BYTES;
         let rings = cells + lanes * 2 * tuning.slot_bytes;
         let bytes = rings + ring_count * ring_bytes;
         Self { packets, cells, slot_bytes: tuning.slot_bytes, rings, ring_bytes, bytes }

@@ -8,7 +8,9 @@ use rccl_kernels::layout::{
 use rccl_plan::{Direction, Transfer, Work};
 
 use crate::executor::Launcher;
+use crate::loans::Loans;
 use crate::scratch::Layout;
+use crate::tuning::Tuning;
 use crate::{Error, Options, Result};
 
 const MAX_MESSAGES: usize = 16_384;
@@ -21,6 +23,7 @@ pub(crate) const TABLE_BYTES: usize = (2 * MAX_RANKS * size_of::<Queue>()
 pub(crate) struct Transfers {
     layout: Layout,
     lanes: usize,
+    lent_message_bytes: usize,
     /// The group's transfers by peer, sends first. This and the rest are kept for their capacity.
     order: Vec<(usize, u8, usize)>,
     messages: Vec<Message>,
@@ -29,8 +32,14 @@ pub(crate) struct Transfers {
 
 impl Transfers {
     pub(crate) fn new(options: &Options) -> Self {
-        let (layout, lanes) = (Layout::new(options), options.max_blocks);
-        Self { layout, lanes, order: Vec::new(), messages: Vec::new(), table: Vec::new() }
+        Self {
+            layout: Layout::new(options),
+            lanes: options.max_blocks,
+            lent_message_bytes: Tuning::of(options.fabric).lent_message_bytes,
+            order: Vec::new(),
+            messages: Vec::new(),
+            table: Vec::new(),
+        }
     }
 
     pub(crate) fn check(work: &Work<'_>) -> Result<()> {
@@ -47,9 +56,10 @@ impl Transfers {
         &mut self,
         launcher: &Launcher<'_>,
         work: &Work<'_>,
+        loans: &Loans,
         table: usize,
     ) -> Result<()> {
-        let queues = self.tabulate(work);
+        let queues = self.tabulate(work, loans);
         let Some(longest) = self.messages.iter().map(|message| message.bytes as usize).max() else {
             return Ok(());
         };
@@ -63,6 +73,7 @@ impl Transfers {
             ..Zeroable::zeroed()
         };
         if self.table.len() <= INLINE_WORDS {
+            args.inline_words = self.table.len() as u64;
             args.words[..self.table.len()].copy_from_slice(&self.table);
         } else {
             args.table = table as u64;
@@ -80,8 +91,8 @@ impl Transfers {
     }
 
     /// Fills the table with queues and then messages, and returns the number of queues.
-    fn tabulate(&mut self, work: &Work<'_>) -> usize {
-        let Self { order, messages, table, .. } = self;
+    fn tabulate(&mut self, work: &Work<'_>, loans: &Loans) -> usize {
+        let Self { order, messages, table, lent_message_bytes, .. } = self;
         let kind = |transfer: &Transfer| match transfer.direction {
             Direction::Send => QUEUE_SEND,
             Direction::Receive => QUEUE_RECEIVE,
@@ -108,13 +119,15 @@ impl Transfers {
             let span = |&(.., index): &(usize, u8, usize)| {
                 (work.transfers[index].address as u64, work.transfers[index].bytes as u64)
             };
-            add_queue(QUEUE_SEND, with_peer[0].0, messages.len(), sends.len());
-            messages.extend(sends.iter().map(span).map(|(from, bytes)| Message {
-                from,
-                to: 0,
-                bytes,
+            let peer = with_peer[0].0;
+            add_queue(QUEUE_SEND, peer, messages.len(), sends.len());
+            messages.extend(sends.iter().map(span).enumerate().map(|(number, (from, bytes))| {
+                let in_place = receives.get(number).map(span) == Some((from, bytes));
+                let is_worth_lending = !in_place && bytes as usize >= *lent_message_bytes;
+                let lent = loans.find(from as usize, bytes as usize).filter(|_| is_worth_lending);
+                Message { from, to: lent.map_or(0, |lent| lent.for_rank(peer)), bytes }
             }));
-            add_queue(QUEUE_RECEIVE, with_peer[0].0, messages.len(), receives.len());
+            add_queue(QUEUE_RECEIVE, peer, messages.len(), receives.len());
             messages.extend(receives.iter().map(span).enumerate().map(|(number, (to, bytes))| {
                 let in_place = sends.get(number).map(span) == Some((to, bytes));
                 Message { from: if in_place { to } else { 0 }, to, bytes }

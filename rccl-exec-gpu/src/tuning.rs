@@ -18,6 +18,8 @@ pub(crate) struct Tuning {
     pub(crate) slot_bytes: usize,
     /// The largest ring for one lane of sends to one peer. A power of two.
     pub(crate) ring_bytes: usize,
+    /// A shorter message goes through the ring even if its buffer is lent, and so need not wait.
+    pub(crate) lent_message_bytes: usize,
 }
 
 const KIB: usize = 1 << 10;
@@ -31,6 +33,7 @@ impl Tuning {
             packets_per_block: 256,
             slot_bytes: 256 * KIB,
             ring_bytes: 256 * KIB,
+            lent_message_bytes: 256 * KIB,
         };
         match fabric {
             Fabric::Memory => Self {
@@ -40,6 +43,7 @@ impl Tuning {
                 packets_per_block: 256,
                 slot_bytes: 64 * KIB,
                 ring_bytes: 128 * KIB,
+                lent_message_bytes: 256 * KIB,
             },
             Fabric::Switch => over_links(250e9),
             _ => over_links(48e9),

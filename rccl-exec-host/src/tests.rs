@@ -134,7 +134,11 @@ fn check_algorithm(algorithm: Algorithm, reach: Reach, ranks: usize, counts: &[u
 }
 
 fn reaches(algorithm: Algorithm) -> &'static [Reach] {
-    if algorithm.is_zero_copy() { &[Reach::Kernel, Reach::Pointers] } else { &[Reach::Scratch] }
+    match algorithm.is_zero_copy() {
+        _ if algorithm.writes_to_peers() => &[],
+        true => &[Reach::Kernel, Reach::Pointers],
+        false => &[Reach::Scratch],
+    }
 }
 
 #[test]

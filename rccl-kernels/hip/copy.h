@@ -56,15 +56,20 @@ DEVICE void copy_ragged(u64 from, Place target, u32 offset, u32 bytes) {
 DEVICE void copy_piece(Place source, const Place* targets, u32 count, u32 offset, u32 bytes) {
   u32 misaligned = source.bits;
   NO_UNROLL for (u32 t = 0; t < count; t++) misaligned |= targets[t].bits;
-  if (unlikely(misaligned % 16 || bytes < PIECE_BYTES)) {
+  if (unlikely((misaligned | bytes) % 16)) {
     NO_UNROLL for (u32 t = 0; t < count; t++) copy_ragged(source.address() + offset, targets[t], offset, bytes);
     return;
   }
-  offset += thread_index() % CREW * 16;
+  const u32 own = thread_index() % CREW * 16;
+  auto each_vector = [&](auto visit) INLINE {
+    UNROLL for (u32 i = 0; i < PIECE_VECTORS; i++) {
+      if (own + i * CREW_BYTES < bytes) visit(i, u64(offset + own) + i * CREW_BYTES);
+    }
+  };
   Vector data[PIECE_VECTORS];
-  UNROLL for (u32 i = 0; i < PIECE_VECTORS; i++) data[i] = source.load(source.address() + offset + i * CREW_BYTES);
+  each_vector([&](u32 i, u64 at) INLINE { data[i] = source.load(source.address() + at); });
   NO_UNROLL for (u32 t = 0; t < count; t++) {
     Place target = targets[t];
-    UNROLL for (u32 i = 0; i < PIECE_VECTORS; i++) target.store(target.address() + offset + i * CREW_BYTES, data[i]);
+    each_vector([&](u32 i, u64 at) INLINE { target.store(target.address() + at, data[i]); });
   }
 }

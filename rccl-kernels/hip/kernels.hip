@@ -3,8 +3,9 @@
 #include "plan.h"
 #include "transfer.h"
 
-#define COLLECTIVES(name, Element)                                               \
+#define COLLECTIVES(name, Element)                                                                   \
   KERNEL(PACKET_THREADS) rccl_packets_##name(const PacketArgs args) { run_packets<Element>(args); } \
+  KERNEL(PACKET_THREADS) rccl_fused_##name(const FusedArgs args) { run_fused<Element>(args); }      \
   KERNEL(BULK_THREADS) rccl_plan_##name(const PlanArgs args) { run_plan<Element>(args); }
 
 COLLECTIVES(int8, Native<i8>)

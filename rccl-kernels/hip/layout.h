@@ -10,6 +10,8 @@ constexpr u32 BULK_THREADS = 512;
 constexpr u32 LINE_BYTES = 128;
 constexpr u32 SIGNATURE_BITS = 48;
 constexpr u32 PACKETS_PER_SLOT = 4096;
+constexpr u32 MAX_FUSED_CALLS = 32;
+constexpr u32 MAX_LENDING_RANKS = 16;
 constexpr u32 PIECE_BYTES = 4096;
 constexpr u32 REDUCE_PARTS = 4;
 constexpr u32 MAX_PROGRAM_WORDS = 640;
@@ -22,9 +24,13 @@ enum FaultKind : u64 { FAULT_NONE, FAULT_MISMATCH, FAULT_LENGTH, FAULT_DEPARTED 
 enum PlaceKind : u64 { PLACE_CELL, PLACE_INPUT, PLACE_OUTPUT };
 enum QueueKind : u8 { QUEUE_SEND, QUEUE_RECEIVE, QUEUE_COPY };
 
+struct Greeting {
+  u64 signature[2];
+  u64 buffers[2];
+};
+
 struct Mailbox {
-  u64 greetings[2][2];
-  u64 _padding[12];
+  Greeting greetings[2 * MAX_LANES];
 };
 
 struct LaneFlags {
@@ -46,16 +52,16 @@ struct Link {
   u64 received;
 };
 
-struct Lane {
-  u64 packet_calls;
-  u64 rounds;
+struct Counters {
+  u64 calls;
+  u64 slots;
 };
 
 struct State {
+  Counters counters[MAX_LANES];
   u64 stopped;
-  u64 sequence;
   u64 scratch[MAX_RANKS];
-  Lane lanes[MAX_LANES];
+  u64 barriers[MAX_LANES];
   Link links[MAX_LANES][MAX_RANKS];
 };
 
@@ -88,22 +94,39 @@ struct CallArgs {
   u64 input;
   u64 output;
   u64 bias;
-  u64 stride;
-  u64 end;
   u32 reduction;
   u32 _padding;
 };
 
-struct PacketArgs {
-  Team team;
+struct Exchange {
   CallArgs call;
   u64 send_to;
   u64 reduce_from;
   u64 collect_from;
+  u32 stride;
+  u32 end;
   u32 input_stride;
   u32 output_stride;
+  u32 shift;
+  u32 first_block;
+};
+
+struct PacketRing {
   u32 area;
   u32 shift;
+};
+
+struct PacketArgs {
+  Team team;
+  PacketRing ring;
+  Exchange exchange;
+};
+
+struct FusedArgs {
+  Team team;
+  PacketRing ring;
+  u8 owners[MAX_LANES];
+  Exchange exchanges[MAX_FUSED_CALLS];
 };
 
 struct Step {
@@ -116,18 +139,26 @@ struct Step {
   u8 part;
 };
 
-struct PlanArgs {
-  Team team;
-  CallArgs call;
-  u64 scalar;
-  u64 scalar_address;
+struct Schedule {
   u64 program;
+  u64 stride;
+  u64 end;
   u32 steps;
   u32 places;
   u32 stages;
   u32 tiles;
   u32 tile_bytes;
   u32 slot_bytes;
+};
+
+struct PlanArgs {
+  Team team;
+  CallArgs call;
+  u64 scalar;
+  u64 scalar_address;
+  Schedule staged;
+  Schedule direct;
+  u64 lent[MAX_LENDING_RANKS][2];
 };
 
 struct Queue {
@@ -151,6 +182,7 @@ struct TransferArgs {
   u32 lanes;
   u32 area;
   u32 ring_bytes;
+  u64 inline_words;
   u64 words[INLINE_WORDS];
 };
 

@@ -49,6 +49,7 @@ DEVICE bool unlikely(bool condition) { return __builtin_expect(condition, false)
 //   barrier()                  of the whole block
 //   barrier_all(ok)            the same, and whether every thread passed true
 //   await_previous_kernel()    before the first memory access, since a launch may be early
+//   admit_next_kernel()        lets the next launch be early, once every block has called it
 //   relax()                    between two polls
 //   load_relaxed, store_relaxed   of a word or a Pair, at system scope
 //   load_streaming, store_streaming   of a Vector that is not worth caching
@@ -70,6 +71,11 @@ DEVICE bool barrier_all(bool ok) {
 DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+DEVICE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900 && !defined(NO_ADMIT)
+  asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
 DEVICE void relax() {}
@@ -126,6 +132,7 @@ DEVICE void store_pair_relaxed(u64 address, Pair pair) {
   store_relaxed(address + 8, pair.y);
 }
 DEVICE void await_previous_kernel() {}
+DEVICE void admit_next_kernel() {}
 DEVICE u64 poll(u64 flag) { return load_relaxed(flag); }
 
 #if defined(__AMDGCN__)

@@ -54,13 +54,17 @@ shared! {
     const LINE_BYTES: usize = 128;
     /// The bits of a greeting's word that hold the signature.
     const SIGNATURE_BITS: u32 = 48;
-    /// The 16-byte packets that one lane can receive in one call.
+    /// The 16-byte packets that one block can receive.
     const PACKETS_PER_SLOT: usize = 4096;
+    /// The most calls in one launch, whose arguments must stay under 4 KiB.
+    const MAX_FUSED_CALLS: usize = 32;
+    /// The most ranks whose collectives can use each other's buffers.
+    const MAX_LENDING_RANKS: usize = 16;
     /// What 32 threads copy at a time.
     const PIECE_BYTES: usize = 4096;
     /// A reducing step is listed this many times, each for one [`Step::part`] of every piece.
     const REDUCE_PARTS: usize = 4;
-    /// The longest program: see [`PlanArgs::program`].
+    /// The longest program: see [`Schedule::program`].
     const MAX_PROGRAM_WORDS: usize = 640;
     /// A message is spread over further lanes only in shares of at least this.
     const MIN_SHARE_BYTES: usize = 4096;
@@ -78,7 +82,7 @@ shared! {
 
     /// The low bits of a place that is a cell. The rest is its address in lane 0, plus 4 if it is read.
     const PLACE_CELL: u64 = 0;
-    /// The low bits of a place in the input. Its second byte is the stage, its third the chunk.
+    /// The low bits of a place in the input. Its next bytes are the stage, chunk and rank.
     const PLACE_INPUT: u64 = 1;
     /// The same for the output.
     const PLACE_OUTPUT: u64 = 2;
@@ -92,12 +96,18 @@ shared! {
 
     ---
 
+    /// A peer's call. Each word is tagged with the call's number, above [`SIGNATURE_BITS`].
+    struct Greeting {
+        /// What it is.
+        signature: [u64; 2],
+        /// The input and output that it lends, as this rank addresses them, or zeros.
+        buffers: [u64; 2],
+    }
+
     /// Where one peer shows its calls.
     struct Mailbox {
-        /// Signatures, tagged with the call's number, by that number's parity.
-        greetings: [[u64; 2]; 2],
-        /// Fills the line.
-        _padding: [u64; 12],
+        /// By the call's number, with room for two launches.
+        greetings: [Greeting; 2 * MAX_LANES],
     }
 
     /// What one peer's block tells the block of the same number here.
@@ -132,24 +142,24 @@ shared! {
         received: u64,
     }
 
-    /// One lane's counters.
-    struct Lane {
-        /// Calls of a packet kernel that it took part in.
-        packet_calls: u64,
-        /// Barriers of the plan kernel that it has passed.
-        rounds: u64,
+    /// How far a rank has come.
+    struct Counters {
+        /// The collectives begun.
+        calls: u64,
+        /// The slots of the [`PacketRing`] that they took.
+        slots: u64,
     }
 
     /// A rank's private state. It is in device memory, since a replayed graph runs no host code.
     struct State {
+        /// A copy for each block, so that none has to wait until the others have read it.
+        counters: [Counters; MAX_LANES],
         /// Not 0 once the communicator has failed or ended.
         stopped: u64,
-        /// The collectives begun.
-        sequence: u64,
         /// Each rank's scratch memory, as this rank addresses it.
         scratch: [u64; MAX_RANKS],
-        /// By lane.
-        lanes: [Lane; MAX_LANES],
+        /// By lane: the barriers of the plan kernel that it has passed.
+        barriers: [u64; MAX_LANES],
         /// By lane and peer.
         links: [[Link; MAX_RANKS]; MAX_LANES],
     }
@@ -164,7 +174,7 @@ shared! {
         fault: u64,
         /// The other rank.
         fault_peer: u64,
-        /// The number of the last collective begun.
+        /// The number of the collective.
         fault_sequence: u64,
         /// Our greeting, or the length that we expected.
         ours: [u64; 2],
@@ -208,21 +218,15 @@ shared! {
         output: u64,
         /// Combined with the output, if there is one.
         bias: u64,
-        /// From one chunk to the next.
-        stride: u64,
-        /// No chunk reaches past this offset.
-        end: u64,
         /// A `Reduction`.
         reduction: u32,
         /// Fills the word.
         _padding: u32,
     }
 
-    /// The arguments of a packet kernel. Sets of ranks have one bit each.
-    struct PacketArgs {
-        /// Who runs it.
-        team: Team,
-        /// What it does.
+    /// One rank's part in a collective by packets. Sets of ranks have one bit each.
+    struct Exchange {
+        /// The call.
         call: CallArgs,
         /// Who gets a chunk of the input. This rank keeps its own, to reduce or as output.
         send_to: u64,
@@ -230,14 +234,48 @@ shared! {
         reduce_from: u64,
         /// Whose chunks go to the output. After a reduction, they get our result in turn.
         collect_from: u64,
+        /// From one chunk to the next.
+        stride: u32,
+        /// No chunk reaches past this offset.
+        end: u32,
         /// From one peer's chunk of the input to the next's. 0 if all get the same.
         input_stride: u32,
         /// The same for the output.
         output_stride: u32,
-        /// The offset of the packet slots in scratch memory.
-        area: u32,
         /// A block takes `1 << shift` words of each chunk.
         shift: u32,
+        /// The first of the launch's blocks that serve it.
+        first_block: u32,
+    }
+
+    /// The slots in scratch memory that packets arrive in. Each block that is launched takes the next.
+    struct PacketRing {
+        /// Their offset.
+        area: u32,
+        /// There are `1 << shift`, enough for two launches.
+        shift: u32,
+    }
+
+    /// The arguments of a packet kernel.
+    struct PacketArgs {
+        /// Who runs it.
+        team: Team,
+        /// Where its packets go.
+        ring: PacketRing,
+        /// What it does.
+        exchange: Exchange,
+    }
+
+    /// The arguments of a packet kernel for several calls. Peers cannot tell it from one for each.
+    struct FusedArgs {
+        /// Who runs it.
+        team: Team,
+        /// Where its packets go.
+        ring: PacketRing,
+        /// By block: the exchange that it serves.
+        owners: [u8; MAX_LANES],
+        /// The calls, in order.
+        exchanges: [Exchange; MAX_FUSED_CALLS],
     }
 
     /// A step of a program.
@@ -258,18 +296,14 @@ shared! {
         part: u8,
     }
 
-    /// The arguments of a plan kernel.
-    struct PlanArgs {
-        /// Who runs it.
-        team: Team,
-        /// What it does.
-        call: CallArgs,
-        /// The bits of this rank's scalar, unless it has an address.
-        scalar: u64,
-        /// Where this rank's scalar is.
-        scalar_address: u64,
+    /// A plan at one size.
+    struct Schedule {
         /// A plan as words: the steps, the places, each stage's first step, and the steps' count.
         program: u64,
+        /// From one chunk to the next.
+        stride: u64,
+        /// No chunk reaches past this offset.
+        end: u64,
         /// How many steps it has.
         steps: u32,
         /// How many places it has.
@@ -282,6 +316,24 @@ shared! {
         tile_bytes: u32,
         /// The room for one copy of one lane's cells.
         slot_bytes: u32,
+    }
+
+    /// The arguments of a plan kernel.
+    struct PlanArgs {
+        /// Who runs it.
+        team: Team,
+        /// What it does.
+        call: CallArgs,
+        /// The bits of this rank's scalar, unless it has an address.
+        scalar: u64,
+        /// Where this rank's scalar is.
+        scalar_address: u64,
+        /// The way through scratch memory.
+        staged: Schedule,
+        /// The way that is taken if all ranks lend their buffers. Zeros if this one does not.
+        direct: Schedule,
+        /// By rank: where it finds our input and output.
+        lent: [[u64; 2]; MAX_LENDING_RANKS],
     }
 
     /// Messages that go one after another.
@@ -302,7 +354,7 @@ shared! {
     struct Message {
         /// The source. For a receive, not 0 if the send of the same number reads its target.
         from: u64,
-        /// The target, unless it is a send.
+        /// The target. For a send, where the peer finds the source if that is lent.
         to: u64,
         /// The length.
         bytes: u64,
@@ -322,6 +374,8 @@ shared! {
         area: u32,
         /// The size of one ring, a power of two.
         ring_bytes: u32,
+        /// The length of `words`.
+        inline_words: u64,
         /// A short table.
         words: [u64; INLINE_WORDS],
     }

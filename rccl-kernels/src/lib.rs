@@ -1,11 +1,12 @@
 //! The GPU kernels, their argument layouts, and the SIMD reductions of the host.
 //!
 //! The kernels are one HIP C++ source in `hip/`, which the build script compiles for AMD and NVIDIA
-//! when it finds a clang. There are four kinds:
+//! when it finds a clang. There are five kinds:
 //!
 //! | Kernel | Arguments | Runs |
 //! |---|---|---|
 //! | `rccl_packets_TYPE` | [`layout::PacketArgs`] | small collectives, with the flag in the data |
+//! | `rccl_fused_TYPE` | [`layout::FusedArgs`] | several of them at once |
 //! | `rccl_plan_TYPE` | [`layout::PlanArgs`] | any plan |
 //! | `rccl_transfers` | [`layout::TransferArgs`] | a group's sends and receives |
 //! | `rccl_upload` | [`layout::UploadArgs`] | before it, if the group is long |

@@ -16,18 +16,25 @@ pub enum Algorithm {
     Pull,
     /// Each rank completes one shard from the others' inputs, and they read it from its output.
     PullTwoShot,
+    /// Each rank completes one shard or block, and writes it to every output that needs it.
+    Push,
 }
 
 impl Algorithm {
     /// Every algorithm, indexed by its discriminant.
-    pub const ALL: [Self; 5] =
-        [Self::OneShot, Self::TwoShot, Self::Ring, Self::Pull, Self::PullTwoShot];
+    pub const ALL: [Self; 6] =
+        [Self::OneShot, Self::TwoShot, Self::Ring, Self::Pull, Self::PullTwoShot, Self::Push];
 
-    /// Whether it reads other ranks' buffers. It then uses no cell, and its first and last stages
-    /// are empty: they wait until the buffers are ready, and until nobody reads them any more.
+    /// Whether it uses other ranks' buffers. It then uses no cell, and its first and last stages
+    /// are empty: they wait until the buffers are ready, and until nobody uses them any more.
     /// No rank may have a bias, which peers would read as part of its output.
     pub const fn is_zero_copy(self) -> bool {
-        matches!(self, Self::Pull | Self::PullTwoShot)
+        matches!(self, Self::Pull | Self::PullTwoShot | Self::Push)
+    }
+
+    /// Whether it writes to other ranks' buffers, which it may still do after they have aborted.
+    pub const fn writes_to_peers(self) -> bool {
+        matches!(self, Self::Push)
     }
 
     /// Whether any of the ranks may use the collective's in-place form.
@@ -52,6 +59,7 @@ impl Algorithm {
             Self::Ring => part.ring(),
             Self::Pull => part.pull(),
             Self::PullTwoShot => part.pull_two_shot(),
+            Self::Push => part.push(),
         }
     }
 }
@@ -196,6 +204,22 @@ impl Part {
         });
         let steps = [shard.of(rank)].into_iter().chain(others).collect();
         Some(Plan::local(Cut::Shards(ranks), 4, 0, steps))
+    }
+
+    fn push(&self) -> Option<Plan> {
+        let Self { collective, rank, ranks, root } = *self;
+        let input = |from| Place::Input { rank: from, chunk: rank };
+        let outputs = (self.peers().chain([rank]))
+            .filter(|&to| collective.blocks(to, ranks, root).1 > 0)
+            .map(|to| Place::Output { rank: to, chunk: rank });
+        let shards = Cut::Shards(ranks);
+        let (cut, step) = match collective {
+            AllReduce | Reduce => (shards, reduce(1, (0..ranks).map(input), outputs).of(rank)),
+            Broadcast => (shards, copy(1, input(root), outputs).of(rank)),
+            AllGather | Gather => (Cut::Blocks, copy(1, self.input(0), outputs)),
+            _ => return None,
+        };
+        Some(Plan::local(cut, 3, 0, vec![step]))
     }
 
     /// The other ranks, starting with the next, so that the ranks do not all start on one link.
