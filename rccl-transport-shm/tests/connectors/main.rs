@@ -1,0 +1,5 @@
+//! The SHM transport on its own, on the host.
+
+mod contract;
+
+use rccl_transport_shm::{RecvConnector, SendConnector};
