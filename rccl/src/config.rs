@@ -19,7 +19,10 @@ impl UniqueId {
     /// Makes an id for one communicator. This process has to live until its ranks have met.
     pub fn generate() -> Result<Self> {
         let settings = Settings::read();
-        settings.check()?;
+        // Ranks that wait for the id would never learn why it did not come. Init tells them all.
+        if let Err(error) = settings.check() {
+            tracing::warn!(target: "ENV", "{error}");
+        }
         Ok(Self(rccl_bootstrap::UniqueId::generate(&settings.bootstrap)?))
     }
 

@@ -28,28 +28,26 @@ fn a_group_mixes_collectives_and_messages(rank: &Rank) {
     let small = |n| Case::new(Call::AllReduce, any_type(n), 1 + 7 * n).varied(n, size);
     for cases in [short_tour(size), (0..200).map(small).collect()] {
         let mut staged = stage(rank, &comm, &cases);
-        // They go round the ring the other way than those of the cases, and so can't match them.
-        let ends = (size > 2).then(|| {
-            let message = |from| Message::new(from, (from + size - 1) % size, 5 * MIB, 0);
-            (message(me).sending(rank), message((me + 1) % size).receiving(rank))
-        });
+        let message = |from| Message::new(from, (from + size - 1) % size, 5 * MIB, 0);
+        let (send, recv) = (message(me).sending(rank), message((me + 1) % size).receiving(rank));
         group(|| {
-            ends.iter().for_each(|(send, _)| send.issue(rank, &comm));
+            // AlltoAllv is sends and receives too, so both ends stand on the same side of it.
+            send.issue(rank, &comm);
+            recv.issue(rank, &comm);
             staged.iter_mut().for_each(|staged| staged.issue(rank.stream()));
-            ends.iter().for_each(|(_, recv)| recv.issue(rank, &comm));
         })
         .expect("ncclGroupEnd");
         rank.stream().wait();
         staged.iter().for_each(Staged::verify);
-        ends.iter().for_each(|(_, recv)| recv.verify(rank));
+        recv.verify(rank);
     }
 }
 
 fn ranks_may_group_their_collectives_differently(rank: &Rank) {
     let comm = rank.world();
     let mut cases = tour(rank.size, &[100, 300 * KIB]);
-    // A group gives its messages no order among its collectives.
-    cases.retain(|case| case.call != Call::SendRecv);
+    // A group gives its messages, and so AlltoAllv, no order among its collectives.
+    cases.retain(|case| !matches!(case.call, Call::SendRecv | Call::AlltoAllv));
     let mut staged = stage(rank, &comm, &cases);
     for some in staged.chunks_mut(1 + 2 * rank.index) {
         group(|| some.iter_mut().for_each(|one| one.issue(rank.stream()))).expect("ncclGroupEnd");
