@@ -26,6 +26,23 @@ pub enum Error {
     },
 }
 
+impl Error {
+    /// Says what is unavailable.
+    pub(crate) fn about(self, subject: &str) -> Self {
+        match self {
+            Self::Unavailable(reason) => {
+                Self::Unavailable(format!("cannot use {subject}: {reason}"))
+            }
+            other => other,
+        }
+    }
+}
+
+/// The innermost cause of `error`, where the loader keeps its own words.
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
 /// For `map_err`, while opening.
 pub(crate) fn cannot<E: Into<std::io::Error>>(action: impl Display) -> impl FnOnce(E) -> Error {
     move |source| Error::System { action: action.to_string(), source: source.into() }

@@ -43,6 +43,18 @@ impl Parts {
         })
     }
 
+    /// Copies `range` to the address `to`.
+    ///
+    /// # Safety
+    /// The parts are readable host memory, and `to` has room apart from them.
+    pub(crate) unsafe fn gather(&self, range: Range<usize>, mut to: usize) {
+        for span in self.slice(range) {
+            // SAFETY: the caller's contract.
+            unsafe { ptr::copy_nonoverlapping(span.address as *const u8, to as _, span.bytes) };
+            to += span.bytes;
+        }
+    }
+
     /// Fills `range` from the address `from`.
     ///
     /// # Safety

@@ -16,7 +16,7 @@ pub(super) const ANSWER: [u8; 8] = *b"RCCLhere";
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Greeting {
+pub(crate) struct Greeting {
     pub(super) kind: [u8; 8],
     /// Its sender, channel, rail and strand.
     line: [[u8; 4]; 4],
@@ -51,25 +51,25 @@ impl Greeting {
     }
 }
 
-/// A greeting on its way in. Nothing past it is read.
-pub(super) struct Arrival {
-    greeting: Greeting,
+/// A record on its way in. Nothing past it is read.
+pub(crate) struct Arrival<T = Greeting> {
+    record: T,
     filled: usize,
 }
 
-impl Arrival {
-    pub(super) fn new() -> Self {
-        Self { greeting: Greeting::zeroed(), filled: 0 }
+impl<T: Pod> Arrival<T> {
+    pub(crate) fn new() -> Self {
+        Self { record: T::zeroed(), filled: 0 }
     }
 
     /// Fails with `WouldBlock` until all of it is there.
-    pub(super) fn read(&mut self, mut socket: &Socket) -> io::Result<Greeting> {
-        while self.filled < size_of::<Greeting>() {
-            match socket.read(&mut bytemuck::bytes_of_mut(&mut self.greeting)[self.filled..])? {
+    pub(crate) fn read(&mut self, mut socket: &Socket) -> io::Result<T> {
+        while self.filled < size_of::<T>() {
+            match socket.read(&mut bytemuck::bytes_of_mut(&mut self.record)[self.filled..])? {
                 0 => return Err(io::ErrorKind::UnexpectedEof.into()),
                 bytes => self.filled += bytes,
             }
         }
-        Ok(self.greeting)
+        Ok(self.record)
     }
 }

@@ -19,6 +19,7 @@ use rccl_device::link::Sleep;
 use rustix::event::{EventfdFlags, eventfd};
 use socket2::Socket;
 
+pub(crate) use self::handshake::Arrival;
 use self::operator::{Operator, Request};
 use crate::error::{LinkResult, cannot};
 use crate::{Error, Link, Options, Result};
@@ -143,6 +144,10 @@ impl Line {
         self.outcome.get().map(|outcome| outcome.as_ref().map_err(Clone::clone)).transpose()
     }
 
+    pub(crate) fn is_forked(&self) -> bool {
+        self.switchboard.is_forked()
+    }
+
     /// Ends `sleep` when this half can move.
     pub(crate) fn watch<'a>(&'a self, sleep: &mut Sleep<'a>) {
         match (self.socket(), self.half) {
@@ -157,7 +162,7 @@ impl Drop for Line {
     fn drop(&mut self) {
         // Closing would tell the peer nothing while the other half, or a child, holds the socket.
         if let (Ok(Some(socket)), Half::Sending) = (self.socket(), self.half)
-            && !self.switchboard.is_forked()
+            && !self.is_forked()
         {
             _ = socket.shutdown(Shutdown::Write);
         }

@@ -19,6 +19,7 @@ pub(crate) use self::sender::Sender;
 use crate::error::{LinkResult, failed};
 use crate::switchboard::{Half, Line};
 
+pub(crate) const NO_GPU_ACCESS: &str = "TCP cannot reach a GPU's memory";
 /// A shorter stripe is not worth its system calls.
 const MIN_STRIPE: usize = 64 << 10;
 /// The most pieces in one system call.
@@ -65,7 +66,7 @@ impl Stripes {
 
     fn register(&mut self, memory: &Memory) {
         if let Place::Gpu { .. } = memory.place {
-            self.failure = Some(Error::Failed("TCP cannot reach a GPU's memory".to_owned()));
+            self.failure = Some(Error::Failed(NO_GPU_ACCESS.to_owned()));
         }
     }
 }

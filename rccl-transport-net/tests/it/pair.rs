@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::time::{Duration, Instant};
 
 use rccl_device::link::{Connector, Error, Message, Receiver, Sender, Sleep, Span};
-use rccl_transport_net::{Endpoint, Link, Options};
+use rccl_transport_net::{Endpoint, Link, Network, Options, Result as Opened, Settings};
 
 pub(crate) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -19,12 +19,20 @@ pub(crate) fn to(peer: u32, channel: u32) -> Link {
     Link { peer, channel, rail: channel }
 }
 
+pub(crate) fn find(settings: &Settings) -> Opened<Network> {
+    Network::find(&options(0), settings, &[("lo".to_owned(), LOOPBACK)])
+}
+
 /// Ranks 0 and 1.
 pub(crate) struct Pair(pub(crate) [Endpoint; 2]);
 
 impl Pair {
     pub(crate) fn new(open: impl Fn(&Options) -> Endpoint) -> Self {
         Self([0, 1].map(|rank| open(&options(rank))))
+    }
+
+    pub(crate) fn on(settings: &Settings, rails: &[usize]) -> Self {
+        Self::new(|options| Endpoint::open(options, find(settings).unwrap(), rails).unwrap())
     }
 
     pub(crate) fn link(&self, from: usize, channel: u32) -> Ends {
