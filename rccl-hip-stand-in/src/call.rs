@@ -6,6 +6,7 @@ use std::ffi::{c_char, c_int};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::machine::MACHINE;
+use crate::stream::queues;
 
 /// The `hipError_t`s that are given here.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -71,15 +72,18 @@ macro_rules! entry {
 pub(crate) use entry;
 
 pub(crate) fn run(name: &'static str, body: impl FnOnce() -> Result) -> c_int {
+    const RELEASES: [&str; 6] = ["Free", "Release", "Destroy", "Unmap", "Close", "Unregister"];
     static MATCHES: AtomicUsize = AtomicUsize::new(0);
     CALL.set(name);
     let is_due =
         |(call, nth): &(String, _)| call == name && MATCHES.fetch_add(1, Relaxed) + 1 == *nth;
-    let result =
-        if MACHINE.fail.as_ref().is_some_and(is_due) { Err(Error::Unknown) } else { body() };
-    let is_answer =
-        matches!(result, Ok(()) | Err(Error::NotReady | Error::PeerAccessAlreadyEnabled));
-    if MACHINE.trace || !is_answer {
+    let result = match MACHINE.fail.as_ref().is_some_and(is_due) {
+        // Nothing could make up for a release that failed, so it only says that it did.
+        true if RELEASES.iter().any(|word| name.contains(word)) => body().and(Err(Error::Unknown)),
+        true => Err(Error::Unknown),
+        false => body(),
+    };
+    if MACHINE.trace {
         // One write, so that the lines of several threads stay whole.
         let line = format!("stand-in HIP: {name} gives {result:?}\n");
         eprint!("{line}");
@@ -137,10 +141,13 @@ pub(crate) fn new_handle() -> Handle {
 
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 
-/// How many allocations, mappings, streams, events and graphs have not been released.
+/// How many allocations, mappings, events and graphs, and how many streams, have not been released.
 #[unsafe(no_mangle)]
-extern "C" fn standInLiveObjects() -> usize {
-    LIVE.load(Relaxed)
+extern "C" fn standInLiveObjects(others: Out<usize>, streams: Out<usize>) {
+    let mut queues = queues();
+    let count = queues.streams.iter().count();
+    others.set_if_wanted(LIVE.load(Relaxed) - count);
+    streams.set_if_wanted(count);
 }
 
 /// Objects that the caller has to release, by handle or by address.

@@ -15,7 +15,7 @@ use crate::task::Work;
 const LONGEST_TABLE: usize = 64 << 10;
 
 /// Whether the devices know the range. If they know its start, they have to know all of it.
-fn is_known(address: usize, bytes: usize) -> bool {
+pub(crate) fn is_known(address: usize, bytes: usize) -> bool {
     let memory = memory();
     let Some((start, range)) = memory.find(address) else { return false };
     undefined_if!(

@@ -32,10 +32,6 @@ unsafe fn write_text(to: *mut u8, room: c_int, text: &str) -> Result {
     Ok(())
 }
 
-fn version() -> c_int {
-    MACHINE.rocm.0 * 10_000_000 + MACHINE.rocm.1 * 100_000
-}
-
 entry! {
     fn hipInit(flags: c_uint) {
         require(flags == 0, Error::InvalidValue)?;
@@ -43,11 +39,11 @@ entry! {
     }
 
     fn hipRuntimeGetVersion(out: Out<c_int>) {
-        out.set(version())
+        out.set(MACHINE.version())
     }
 
     fn hipDriverGetVersion(out: Out<c_int>) {
-        out.set(version())
+        out.set(MACHINE.version())
     }
 
     fn hipGetDeviceCount(count: Out<c_int>) {

@@ -34,6 +34,7 @@ const CHIPS: [Chip; 5] = [
 pub(crate) struct Machine {
     pub(crate) devices: c_int,
     pub(crate) rocm: Version,
+    pub(crate) patch: c_int,
     pub(crate) chip: &'static Chip,
     pub(crate) link: Link,
     /// A call's name, and which of its uses in this process fails, from 1.
@@ -41,23 +42,40 @@ pub(crate) struct Machine {
     pub(crate) trace: bool,
 }
 
-pub(crate) static MACHINE: LazyLock<Machine> = LazyLock::new(|| Machine {
-    devices: setting("DEVICES", |text| text.parse().ok().filter(|count| (0..=16).contains(count)))
-        .unwrap_or(8),
-    rocm: setting("ROCM", |text| pair(text, '.')).unwrap_or((7, 14)),
-    chip: setting("CHIP", |text| CHIPS.iter().find(|chip| chip.name == text)).unwrap_or(&CHIPS[1]),
-    link: setting("LINK", |text| match text {
-        "xgmi" => Some(Link::Xgmi),
-        "pcie" => Some(Link::Pcie),
-        "none" => Some(Link::None),
-        _ => None,
-    })
-    .unwrap_or(Link::Xgmi),
-    fail: setting("FAIL", |text| pair(text, ':')),
-    trace: setting("TRACE", |text| text.parse::<u8>().ok()).is_some_and(|level| level > 0),
-});
+pub(crate) static MACHINE: LazyLock<Machine> = LazyLock::new(Machine::from_environment);
 
 impl Machine {
+    fn from_environment() -> Self {
+        let devices = |text: &str| text.parse().ok().filter(|count| (0..=16).contains(count));
+        let release = |text: &str| {
+            let (major, rest): (_, String) = pair(text, '.')?;
+            let (minor, patch) = pair(&rest, '.').or_else(|| Some((rest.parse().ok()?, 0)))?;
+            Some(((major, minor), patch))
+        };
+        let chip = |text: &str| CHIPS.iter().find(|chip| chip.name == text);
+        let link = |text: &str| match text {
+            "xgmi" => Some(Link::Xgmi),
+            "pcie" => Some(Link::Pcie),
+            "none" => Some(Link::None),
+            _ => None,
+        };
+        let (rocm, patch) = setting("ROCM", release).unwrap_or(((7, 14), 0));
+        Self {
+            devices: setting("DEVICES", devices).unwrap_or(8),
+            rocm,
+            patch,
+            chip: setting("CHIP", chip).unwrap_or(&CHIPS[1]),
+            link: setting("LINK", link).unwrap_or(Link::Xgmi),
+            fail: setting("FAIL", |text| pair(text, ':')),
+            trace: setting("TRACE", |text| text.parse::<u8>().ok()).is_some_and(|level| level > 0),
+        }
+    }
+
+    /// As `hipRuntimeGetVersion` gives it.
+    pub(crate) fn version(&self) -> c_int {
+        self.rocm.0 * 10_000_000 + self.rocm.1 * 100_000 + self.patch
+    }
+
     /// Few, since each block is a thread. All devices together have room for 40 ranks.
     pub(crate) fn compute_units(&self) -> c_int {
         (40 / self.devices).min(20)

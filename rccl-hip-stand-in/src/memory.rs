@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::ffi::c_uint;
 use std::fs::File;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::call::{Error, Objects, Out, Result, entry, require, undefined_if};
+use crate::call::{Error, Objects, Out, Result, entry, new_handle, require, undefined_if};
 use crate::device::{self, Device};
 use crate::machine::MACHINE;
 use crate::pages::{self, Reservation};
 use crate::stream::{queues, synchronize_device};
+use crate::vmm::Physical;
 
 pub(crate) enum Kind {
     Device {
@@ -25,7 +26,7 @@ pub(crate) enum Kind {
     },
     /// Part of a reservation, for the devices that were granted it.
     Mapped {
-        owner: Device,
+        physical: Arc<Physical>,
         granted: BTreeSet<Device>,
     },
 }
@@ -33,8 +34,15 @@ pub(crate) enum Kind {
 pub(crate) struct Range {
     pub(crate) bytes: usize,
     pub(crate) kind: Kind,
+    pub(crate) id: usize,
     /// Unless they are someone else's.
-    pub(crate) _pages: Option<Reservation>,
+    _pages: Option<Reservation>,
+}
+
+impl Range {
+    pub(crate) fn new(bytes: usize, kind: Kind, pages: Option<Reservation>) -> Self {
+        Self { bytes, kind, id: new_handle(), _pages: pages }
+    }
 }
 
 pub(crate) struct Memory {
@@ -75,7 +83,7 @@ impl Memory {
     }
 
     pub(crate) fn adopt(&mut self, pages: Reservation, kind: Kind) -> usize {
-        self.ranges.insert(pages.start, Range { bytes: pages.bytes, kind, _pages: Some(pages) })
+        self.ranges.insert(pages.start, Range::new(pages.bytes, kind, Some(pages)))
     }
 }
 
@@ -141,7 +149,7 @@ entry! {
         let last = memory.ranges.at_or_below(address + bytes - 1);
         let is_free = last.is_none_or(|(start, range)| start + range.bytes <= address);
         require(is_free, Error::HostMemoryAlreadyRegistered)?;
-        memory.ranges.insert(address, Range { bytes, kind: Kind::Registered, _pages: None });
+        memory.ranges.insert(address, Range::new(bytes, Kind::Registered, None));
         Ok(())
     }
 

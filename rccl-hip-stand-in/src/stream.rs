@@ -13,7 +13,7 @@ use crate::machine::MACHINE;
 use crate::task::{Task, Work};
 
 /// `hipStreamLegacy`. It and 0 name the current device's null stream.
-const LEGACY: Handle = 1;
+pub(crate) const LEGACY: Handle = 1;
 
 pub(crate) struct Stream {
     id: usize,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::c_int;
 use std::fs::{self, File};
 use std::os::fd::{BorrowedFd, IntoRawFd};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::call::{Error, Handle, Objects, Out, Result, entry, list, require, undefined_if};
 use crate::device::{self, Device};
@@ -45,14 +45,14 @@ struct Access {
     flags: c_int,
 }
 
-struct Physical {
-    owner: Device,
+pub(crate) struct Physical {
+    pub(crate) owner: Device,
     file: File,
     can_be_exported: bool,
 }
 
 struct Virtual {
-    physical: Objects<Physical>,
+    physical: Objects<Arc<Physical>>,
     reservations: Objects<Reservation>,
 }
 
@@ -84,7 +84,15 @@ entry! {
         require(is_known && flags == 0, Error::InvalidValue).and(whole_pages(bytes))?;
         let file = pages::new_file(&format!("{FILE_NAME}{owner}"), bytes)?;
         let can_be_exported = properties.handle_kinds == DESCRIPTOR;
-        handle.set(state().physical.add(Physical { owner, file, can_be_exported }))
+        handle.set(state().physical.add(Arc::new(Physical { owner, file, can_be_exported })))
+    }
+
+    fn hipMemRetainAllocationHandle(handle: Out<Handle>, address: usize) {
+        let physical = match memory().find(address) {
+            Some((_, Range { kind: Kind::Mapped { physical, .. }, .. })) => Arc::clone(physical),
+            _ => return Err(Error::InvalidValue),
+        };
+        handle.set(state().physical.add(physical))
     }
 
     fn hipMemRelease(handle: Handle) {
@@ -111,7 +119,7 @@ entry! {
         // SAFETY: it has a name, so it is open.
         let file = unsafe { BorrowedFd::borrow_raw(descriptor) }.try_clone_to_owned();
         let file = file.or(Err(Error::OutOfMemory))?.into();
-        handle.set(state().physical.add(Physical { owner, file, can_be_exported: false }))
+        handle.set(state().physical.add(Arc::new(Physical { owner, file, can_be_exported: false })))
     }
 
     fn hipMemAddressReserve(
@@ -132,14 +140,14 @@ entry! {
 
     fn hipMemMap(address: usize, bytes: usize, offset: usize, handle: Handle, flags: u64) {
         let mut state = state();
-        let &mut Physical { owner, ref file, .. } = state.physical.get(handle)?;
-        let file = file.try_clone().or(Err(Error::OutOfMemory))?;
+        let physical = Arc::clone(state.physical.get(handle)?);
+        let file = &physical.file;
         let fits = file.metadata().is_ok_and(|file| bytes as u64 <= file.len());
         let is_free = memory().find(address).is_none();
         require(fits && is_free && offset == 0 && flags == 0, Error::InvalidValue)?;
-        whole_pages(bytes).and_then(|()| state.map(address, bytes, Some(&file)))?;
-        let kind = Kind::Mapped { owner, granted: BTreeSet::new() };
-        memory().ranges.insert(address, Range { bytes, kind, _pages: None });
+        whole_pages(bytes).and_then(|()| state.map(address, bytes, Some(file)))?;
+        let kind = Kind::Mapped { physical, granted: BTreeSet::new() };
+        memory().ranges.insert(address, Range::new(bytes, kind, None));
         Ok(())
     }
 
@@ -153,12 +161,12 @@ entry! {
         const READ_WRITE: c_int = 3;
         let mut memory = memory();
         let range = memory.ranges.get(address)?;
-        let Kind::Mapped { owner, granted } = &mut range.kind else { return Err(Error::InvalidValue) };
+        let Kind::Mapped { physical, granted } = &mut range.kind else { return Err(Error::InvalidValue) };
         // SAFETY: HIP's contract.
         for access in unsafe { list(grants, count) } {
             let device = access.location.device()?;
             require(bytes == range.bytes && access.flags == READ_WRITE, Error::InvalidValue)?;
-            require(device::can_reach(device, *owner), Error::InvalidDevice)?;
+            require(device::can_reach(device, physical.owner), Error::InvalidDevice)?;
             granted.insert(device);
         }
         Ok(())

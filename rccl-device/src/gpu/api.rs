@@ -35,9 +35,9 @@ impl<F: Copy> Symbol<F> {
 /// Declares a table of entry points that return a status. With two names, the first is HIP's and
 /// the second CUDA's.
 macro_rules! table {
-    ($table:ident { $($field:ident($($argument:ty),*) = $($name:literal)|+;)* }) => {
+    ($table:ident { $($field:ident $arguments:tt = $($name:ident)|+;)* }) => {
         pub(super) struct $table {
-            $(pub(super) $field: Symbol<unsafe extern "C" fn($($argument),*) -> c_int>,)*
+            $(pub(super) $field: Symbol<unsafe extern "C" fn $arguments -> c_int>,)*
         }
 
         impl $table {
@@ -48,10 +48,17 @@ macro_rules! table {
                 };
                 Ok(Self {
                     // SAFETY: the table states each symbol's type, and the library lives for ever.
-                    $($field: unsafe { Symbol::find(library, backend, pick(&[$($name),+]))? },)*
+                    $($field: unsafe {
+                        Symbol::find(library, backend, pick(&[$(stringify!($name)),+]))?
+                    },)*
                 })
             }
         }
+
+        $($(
+            #[cfg(feature = "check-bindings")]
+            $crate::gpu::bindings::same_call!($name $arguments);
+        )+)*
     };
 }
 pub(super) use table;
@@ -109,9 +116,33 @@ pub(super) struct Access {
     pub(super) flags: c_int,
 }
 
+/// `hipIpcMemHandle_t`, `CUipcMemHandle`.
+#[repr(C)]
+pub(super) struct IpcHandle(pub(super) [u8; 64]);
+
+/// `hipMemcpyAttributes`, `CUmemcpyAttributes`.
+#[repr(C)]
+pub(super) struct CopyAttributes {
+    pub(super) source_order: c_int,
+    pub(super) hints: [c_int; 4],
+    pub(super) flags: c_uint,
+}
+
+/// A wait or a write in `hipStreamBatchMemOpParams`, `CUstreamBatchMemOpParams`.
+#[repr(C)]
+pub(super) struct WordParameters {
+    pub(super) operation: c_int,
+    pub(super) address: usize,
+    pub(super) value: u64,
+    pub(super) flags: c_uint,
+    pub(super) unused: [usize; 2],
+}
+
+pub(super) const ERROR_INVALID_VALUE: c_int = 1;
 pub(super) const ERROR_DEINITIALIZED: c_int = 4;
 pub(super) const ERROR_NO_DEVICE: c_int = 100;
 pub(super) const ERROR_NOT_READY: c_int = 600;
+pub(super) const ERROR_PEER_ACCESS_ALREADY_ENABLED: c_int = 704;
 pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
 pub(super) const CAPTURE_NONE: c_int = 0;
@@ -126,80 +157,129 @@ pub(super) const HANDLE_POSIX_DESCRIPTOR: c_int = 1;
 pub(super) const LOCATION_DEVICE: c_int = 1;
 pub(super) const ACCESS_READ_WRITE: c_int = 3;
 pub(super) const GRANULARITY_MINIMUM: c_int = 0;
+pub(super) const IPC_LAZY_PEER_ACCESS: c_uint = 1;
+pub(super) const POINTER_MEMORY_TYPE: c_int = 2;
+pub(super) const POINTER_BUFFER_ID: c_int = 7;
+pub(super) const POINTER_IS_MANAGED: c_int = 8;
+pub(super) const POINTER_DEVICE: c_int = 9;
+pub(super) const MEMORY_TYPE_DEVICE: u64 = 2;
+pub(super) const COPY_IN_STREAM_ORDER: c_int = 1;
+pub(super) const COPY_BESIDE_COMPUTE: c_uint = 1;
+pub(super) const WORD_WAIT: c_int = 4;
+pub(super) const WORD_WRITE: c_int = 5;
+pub(super) const WAIT_AT_LEAST: c_uint = 0;
+pub(super) const WAIT_EQUAL: c_uint = 1;
 
 table!(Api {
-    init(c_uint) = "hipInit" | "cuInit";
-    version(*mut c_int) = "hipRuntimeGetVersion" | "cuDriverGetVersion";
-    device_count(*mut c_int) = "hipGetDeviceCount" | "cuDeviceGetCount";
-    device_name(*mut c_char, c_int, c_int) = "hipDeviceGetName" | "cuDeviceGetName";
-    device_bus_id(*mut c_char, c_int, c_int) = "hipDeviceGetPCIBusId" | "cuDeviceGetPCIBusId";
-    device_attribute(*mut c_int, c_int, c_int) = "hipDeviceGetAttribute" | "cuDeviceGetAttribute";
-    can_access_peer(*mut c_int, c_int, c_int) = "hipDeviceCanAccessPeer" | "cuDeviceCanAccessPeer";
+    init(c_uint) = hipInit | cuInit;
+    version(*mut c_int) = hipRuntimeGetVersion | cuDriverGetVersion;
+    driver_version(*mut c_int) = hipDriverGetVersion | cuDriverGetVersion;
+    device_count(*mut c_int) = hipGetDeviceCount | cuDeviceGetCount;
+    device_name(*mut c_char, c_int, c_int) = hipDeviceGetName | cuDeviceGetName;
+    device_bus_id(*mut c_char, c_int, c_int) = hipDeviceGetPCIBusId | cuDeviceGetPCIBusId;
+    device_attribute(*mut c_int, c_int, c_int) = hipDeviceGetAttribute | cuDeviceGetAttribute;
+    can_access_peer(*mut c_int, c_int, c_int) = hipDeviceCanAccessPeer | cuDeviceCanAccessPeer;
 
-    module_load(*mut Opaque, *const c_void) = "hipModuleLoadData" | "cuModuleLoadData";
+    module_load(*mut Opaque, *const c_void) = hipModuleLoadData | cuModuleLoadData;
     module_function(*mut Opaque, Opaque, *const c_char)
-        = "hipModuleGetFunction" | "cuModuleGetFunction";
+        = hipModuleGetFunction | cuModuleGetFunction;
     occupancy(*mut c_int, Opaque, c_int, usize)
-        = "hipModuleOccupancyMaxActiveBlocksPerMultiprocessor"
-        | "cuOccupancyMaxActiveBlocksPerMultiprocessor";
+        = hipModuleOccupancyMaxActiveBlocksPerMultiprocessor
+        | cuOccupancyMaxActiveBlocksPerMultiprocessor;
 
-    allocate(*mut usize, usize) = "hipMalloc" | "cuMemAlloc_v2";
-    free(usize) = "hipFree" | "cuMemFree_v2";
-    fill(usize, u8, usize, Opaque) = "hipMemsetD8Async" | "cuMemsetD8Async";
-    host_register(usize, usize, c_uint) = "hipHostRegister" | "cuMemHostRegister_v2";
-    host_unregister(usize) = "hipHostUnregister" | "cuMemHostUnregister";
+    allocate(*mut usize, usize) = hipMalloc | cuMemAlloc_v2;
+    free(usize) = hipFree | cuMemFree_v2;
+    fill(usize, u8, usize, Opaque) = hipMemsetD8Async | cuMemsetD8Async;
+    host_register(usize, usize, c_uint) = hipHostRegister | cuMemHostRegister_v2;
+    host_unregister(usize) = hipHostUnregister | cuMemHostUnregister;
     host_device_address(*mut usize, usize, c_uint)
-        = "hipHostGetDevicePointer" | "cuMemHostGetDevicePointer_v2";
+        = hipHostGetDevicePointer | cuMemHostGetDevicePointer_v2;
+    pointer_attribute(*mut c_void, c_int, usize) = hipPointerGetAttribute | cuPointerGetAttribute;
+    address_range(*mut usize, *mut usize, usize) = hipMemGetAddressRange | cuMemGetAddressRange_v2;
+    ipc_export(*mut IpcHandle, usize) = hipIpcGetMemHandle | cuIpcGetMemHandle;
+    ipc_open(*mut usize, IpcHandle, c_uint) = hipIpcOpenMemHandle | cuIpcOpenMemHandle_v2;
+    ipc_close(usize) = hipIpcCloseMemHandle | cuIpcCloseMemHandle;
 
     granularity(*mut usize, *const AllocationProperties, c_int)
-        = "hipMemGetAllocationGranularity" | "cuMemGetAllocationGranularity";
+        = hipMemGetAllocationGranularity | cuMemGetAllocationGranularity;
     physical_create(*mut Opaque, usize, *const AllocationProperties, u64)
-        = "hipMemCreate" | "cuMemCreate";
-    physical_release(Opaque) = "hipMemRelease" | "cuMemRelease";
-    physical_export(*mut c_int, Opaque, c_int, u64)
-        = "hipMemExportToShareableHandle" | "cuMemExportToShareableHandle";
+        = hipMemCreate | cuMemCreate;
+    physical_retain(*mut Opaque, usize) = hipMemRetainAllocationHandle | cuMemRetainAllocationHandle;
+    physical_release(Opaque) = hipMemRelease | cuMemRelease;
+    physical_export(*mut c_void, Opaque, c_int, u64)
+        = hipMemExportToShareableHandle | cuMemExportToShareableHandle;
     physical_import(*mut Opaque, usize, c_int)
-        = "hipMemImportFromShareableHandle" | "cuMemImportFromShareableHandle";
+        = hipMemImportFromShareableHandle | cuMemImportFromShareableHandle;
     address_reserve(*mut usize, usize, usize, usize, u64)
-        = "hipMemAddressReserve" | "cuMemAddressReserve";
-    address_free(usize, usize) = "hipMemAddressFree" | "cuMemAddressFree";
-    map(usize, usize, usize, Opaque, u64) = "hipMemMap" | "cuMemMap";
-    unmap(usize, usize) = "hipMemUnmap" | "cuMemUnmap";
-    set_access(usize, usize, *const Access, usize) = "hipMemSetAccess" | "cuMemSetAccess";
+        = hipMemAddressReserve | cuMemAddressReserve;
+    address_free(usize, usize) = hipMemAddressFree | cuMemAddressFree;
+    map(usize, usize, usize, Opaque, u64) = hipMemMap | cuMemMap;
+    unmap(usize, usize) = hipMemUnmap | cuMemUnmap;
+    set_access(usize, usize, *const Access, usize) = hipMemSetAccess | cuMemSetAccess;
 
-    stream_create(*mut Opaque, c_uint) = "hipStreamCreateWithFlags" | "cuStreamCreate";
-    stream_destroy(Opaque) = "hipStreamDestroy" | "cuStreamDestroy_v2";
-    stream_synchronize(Opaque) = "hipStreamSynchronize" | "cuStreamSynchronize";
-    stream_wait(Opaque, Opaque, c_uint) = "hipStreamWaitEvent" | "cuStreamWaitEvent";
-    event_create(*mut Opaque, c_uint) = "hipEventCreateWithFlags" | "cuEventCreate";
-    event_destroy(Opaque) = "hipEventDestroy" | "cuEventDestroy_v2";
-    event_record(Opaque, Opaque) = "hipEventRecord" | "cuEventRecord";
-    stream_query(Opaque) = "hipStreamQuery" | "cuStreamQuery";
-    event_query(Opaque) = "hipEventQuery" | "cuEventQuery";
+    stream_create(*mut Opaque, c_uint) = hipStreamCreateWithFlags | cuStreamCreate;
+    stream_destroy(Opaque) = hipStreamDestroy | cuStreamDestroy_v2;
+    stream_synchronize(Opaque) = hipStreamSynchronize | cuStreamSynchronize;
+    stream_wait(Opaque, Opaque, c_uint) = hipStreamWaitEvent | cuStreamWaitEvent;
+    event_create(*mut Opaque, c_uint) = hipEventCreateWithFlags | cuEventCreate;
+    event_destroy(Opaque) = hipEventDestroy | cuEventDestroy_v2;
+    event_record(Opaque, Opaque) = hipEventRecord | cuEventRecord;
+    stream_query(Opaque) = hipStreamQuery | cuStreamQuery;
+    event_query(Opaque) = hipEventQuery | cuEventQuery;
 
-    capture_begin(Opaque, c_int) = "hipStreamBeginCapture" | "cuStreamBeginCapture_v2";
-    capture_end(Opaque, *mut Opaque) = "hipStreamEndCapture" | "cuStreamEndCapture";
+    capture_begin(Opaque, c_int) = hipStreamBeginCapture | cuStreamBeginCapture_v2;
+    capture_end(Opaque, *mut Opaque) = hipStreamEndCapture | cuStreamEndCapture;
     capture_mode(*mut c_int)
-        = "hipThreadExchangeStreamCaptureMode" | "cuThreadExchangeStreamCaptureMode";
+        = hipThreadExchangeStreamCaptureMode | cuThreadExchangeStreamCaptureMode;
     capture_info(Opaque, *mut c_int, *mut u64, *mut Opaque, *mut *const Opaque, *mut usize)
-        = "hipStreamGetCaptureInfo_v2" | "cuStreamGetCaptureInfo_v2";
+        = hipStreamGetCaptureInfo_v2 | cuStreamGetCaptureInfo_v2;
     capture_update(Opaque, *const Opaque, usize, c_uint)
-        = "hipStreamUpdateCaptureDependencies" | "cuStreamUpdateCaptureDependencies";
+        = hipStreamUpdateCaptureDependencies | cuStreamUpdateCaptureDependencies;
     graph_add_wait(*mut Opaque, Opaque, *const Opaque, usize, Opaque)
-        = "hipGraphAddEventWaitNode" | "cuGraphAddEventWaitNode";
+        = hipGraphAddEventWaitNode | cuGraphAddEventWaitNode;
     graph_add_record(*mut Opaque, Opaque, *const Opaque, usize, Opaque)
-        = "hipGraphAddEventRecordNode" | "cuGraphAddEventRecordNode";
+        = hipGraphAddEventRecordNode | cuGraphAddEventRecordNode;
     graph_add_edges(Opaque, *const Opaque, *const Opaque, usize)
-        = "hipGraphAddDependencies" | "cuGraphAddDependencies";
+        = hipGraphAddDependencies | cuGraphAddDependencies;
     graph_remove_edges(Opaque, *const Opaque, *const Opaque, usize)
-        = "hipGraphRemoveDependencies" | "cuGraphRemoveDependencies";
+        = hipGraphRemoveDependencies | cuGraphRemoveDependencies;
     graph_instantiate(*mut Opaque, Opaque, u64)
-        = "hipGraphInstantiateWithFlags" | "cuGraphInstantiateWithFlags";
-    graph_launch(Opaque, Opaque) = "hipGraphLaunch" | "cuGraphLaunch";
-    graph_destroy(Opaque) = "hipGraphDestroy" | "cuGraphDestroy";
-    executable_destroy(Opaque) = "hipGraphExecDestroy" | "cuGraphExecDestroy";
+        = hipGraphInstantiateWithFlags | cuGraphInstantiateWithFlags;
+    graph_launch(Opaque, Opaque) = hipGraphLaunch | cuGraphLaunch;
+    graph_destroy(Opaque) = hipGraphDestroy | cuGraphDestroy;
+    executable_destroy(Opaque) = hipGraphExecDestroy | cuGraphExecDestroy;
     object_create(*mut Opaque, *mut c_void, unsafe extern "C" fn(*mut c_void), c_uint, c_uint)
-        = "hipUserObjectCreate" | "cuUserObjectCreate";
+        = hipUserObjectCreate | cuUserObjectCreate;
+    object_release(Opaque, c_uint) = hipUserObjectRelease | cuUserObjectRelease;
     graph_retain_object(Opaque, Opaque, c_uint, c_uint)
-        = "hipGraphRetainUserObject" | "cuGraphRetainUserObject";
+        = hipGraphRetainUserObject | cuGraphRetainUserObject;
 });
+
+// From ROCm 6.4.
+table!(BatchedWords {
+    submit(Opaque, c_uint, *const WordParameters, c_uint)
+        = hipStreamBatchMemOp | cuStreamBatchMemOp_v2;
+});
+
+// From ROCm 7.1 and CUDA 12.8. CUDA 13's headers give the name to a new form; its driver has both.
+table!(BatchedCopies {
+    submit(
+        *const usize, *const usize, *const usize, usize,
+        *const CopyAttributes, *const usize, usize, *mut usize, Opaque
+    ) = hipMemcpyBatchAsync | cuMemcpyBatchAsync;
+});
+
+/// The calls for the copy engines, which older releases lack.
+pub(super) struct Batches {
+    pub(super) words: Option<BatchedWords>,
+    pub(super) copies: Option<BatchedCopies>,
+}
+
+impl Batches {
+    pub(super) fn find(library: &'static Library, backend: Backend) -> Self {
+        Self {
+            words: BatchedWords::find(library, backend).ok(),
+            copies: BatchedCopies::find(library, backend).ok(),
+        }
+    }
+}

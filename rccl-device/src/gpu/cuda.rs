@@ -2,12 +2,11 @@
 //! one that the CUDA runtime and the frameworks above it use.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
-use std::os::fd::AsRawFd;
 use std::ptr;
 
 use libloading::os::unix::Library;
 
-use super::api::{self, Api, Opaque, Symbol, call, table};
+use super::api::{self, Api, Batches, Opaque, Symbol, call, table};
 use super::vendor::{Description, Sharing, Vendor};
 use super::{Gpu, Launch, Stream, vmm};
 use crate::{Backend, Handle, Region, Result};
@@ -39,26 +38,29 @@ pub(super) struct LaunchConfig {
 }
 
 table!(Own {
-    error_text(c_int, *mut *const c_char) = "cuGetErrorString";
-    primary_context(*mut Opaque, c_int) = "cuDevicePrimaryCtxRetain";
-    get_context(*mut Opaque) = "cuCtxGetCurrent";
-    set_context(Opaque) = "cuCtxSetCurrent";
-    context_device(*mut c_int) = "cuCtxGetDevice";
-    stream_id(Opaque, *mut u64) = "cuStreamGetId";
-    function_attribute(*mut c_int, c_int, Opaque) = "cuFuncGetAttribute";
-    launch(*const LaunchConfig, Opaque, *const *const c_void, *const c_void) = "cuLaunchKernelEx";
-    copy(usize, usize, usize, Opaque) = "cuMemcpyAsync";
+    error_text(c_int, *mut *const c_char) = cuGetErrorString;
+    primary_context(*mut Opaque, c_int) = cuDevicePrimaryCtxRetain;
+    get_context(*mut Opaque) = cuCtxGetCurrent;
+    set_context(Opaque) = cuCtxSetCurrent;
+    context_device(*mut c_int) = cuCtxGetDevice;
+    enable_peer_access(Opaque, c_uint) = cuCtxEnablePeerAccess;
+    stream_id(Opaque, *mut u64) = cuStreamGetId;
+    function_attribute(*mut c_int, c_int, Opaque) = cuFuncGetAttribute;
+    launch(*const LaunchConfig, Opaque, *const *const c_void, *const *const c_void) = cuLaunchKernelEx;
+    copy(usize, usize, usize, Opaque) = cuMemcpyAsync;
 });
 
 pub(super) struct Cuda {
     api: Api,
+    batches: Batches,
     own: Own,
 }
 
 impl Cuda {
     pub(super) fn new(library: &'static Library) -> Result<Self> {
         let backend = Backend::Cuda;
-        Ok(Self { api: Api::find(library, backend)?, own: Own::find(library, backend)? })
+        let batches = Batches::find(library, backend);
+        Ok(Self { api: Api::find(library, backend)?, batches, own: Own::find(library, backend)? })
     }
 
     fn current_context(&self) -> Result<Opaque> {
@@ -72,6 +74,10 @@ impl Cuda {
 impl Vendor for Cuda {
     fn api(&self) -> &Api {
         &self.api
+    }
+
+    fn batches(&self) -> &Batches {
+        &self.batches
     }
 
     fn version(&self) -> Result<String> {
@@ -175,9 +181,31 @@ impl Vendor for Cuda {
         vmm::allocate(gpu, bytes, api::ALLOCATION_PINNED)
     }
 
-    fn open(&self, gpu: &'static Gpu, handle: &Handle) -> Result<Region> {
-        let (descriptor, bytes) = handle.as_descriptor()?;
-        // SAFETY: CUDA takes the descriptor itself in place of a pointer.
-        unsafe { vmm::import(gpu, descriptor.as_raw_fd() as usize, bytes) }
+    fn enable_peer_access(&self, peer: c_int) -> Result<()> {
+        // SAFETY: a retained primary context.
+        unsafe { call!(self, self.own.enable_peer_access, self.context(peer)?, 0) }
     }
+}
+
+#[cfg(feature = "check-bindings")]
+mod bindings {
+    use cudarc::driver::sys::CUdevice_attribute::*;
+    use cudarc::driver::sys::*;
+
+    use super::*;
+    use crate::gpu::bindings::{same, same_offsets};
+
+    same! {
+        ATTRIBUTE_MULTIPROCESSORS = CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+        ATTRIBUTE_CAPABILITY_MAJOR = CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+        ATTRIBUTE_CAPABILITY_MINOR = CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR;
+        FUNCTION_PTX_TARGET = CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION;
+        LAUNCH_PROGRAMMATIC_STREAM_SERIALIZATION
+            = CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    }
+    same_offsets!(LaunchAttribute = CUlaunchAttribute { id = id, value = value });
+    same_offsets!(LaunchConfig = CUlaunchConfig {
+        grid = gridDimX, block = blockDimX, shared_bytes = sharedMemBytes, stream = hStream,
+        attributes = attrs, attribute_count = numAttrs
+    });
 }

@@ -142,6 +142,7 @@ impl Capture<'_> {
                 1,
                 api::GRAPH_USER_OBJECT_MOVE
             )
+            .inspect_err(|_| _ = call!(vendor, api.object_release, object, 1))
         }
     }
 

@@ -2,7 +2,7 @@
 
 use super::api::call;
 use super::vendor::Sharing;
-use super::{Current, Gpu, OwnedStream};
+use super::{Current, Gpu, OwnedStream, ipc, vmm};
 use crate::{Device, DeviceInfo, Handle, Region, Result};
 
 impl Device for &'static Gpu {
@@ -32,7 +32,11 @@ impl Device for &'static Gpu {
     }
 
     fn open(&self, handle: &Handle) -> Result<Region> {
-        self.outside_capture(|_| self.vendor.open(self, handle))
+        // The peer chose the kind of handle, and may have another release of the runtime.
+        self.outside_capture(|_| match handle.as_descriptor() {
+            Ok((descriptor, bytes)) => vmm::import(self, descriptor, bytes),
+            Err(_) => ipc::import(self, handle),
+        })
     }
 
     fn map_host(&self, memory: Region) -> Result<Region> {

@@ -1,10 +1,16 @@
 //! GPUs: their memory, kernels, streams and graphs.
 
 mod api;
+#[cfg(feature = "check-bindings")]
+mod bindings;
 mod cuda;
+mod engine;
+mod export;
 mod graph;
 mod hip;
+mod ipc;
 mod kernel;
+mod lease;
 mod memory;
 mod runtime;
 mod stream;
@@ -15,6 +21,8 @@ use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
+pub use engine::{BatchedCopy, WordOperation};
+pub use export::{Allocation, Export};
 pub use graph::{Capture, Graph, Node};
 pub use kernel::{Kernel, Launch, Module};
 pub use runtime::Runtime;

@@ -65,6 +65,19 @@ impl Runtime {
         self.vendor.version()
     }
 
+    /// What `hipDriverGetVersion` or `cuDriverGetVersion` reports, such as 71260610 or 13000.
+    pub fn driver_version(&self) -> Result<i32> {
+        let mut version = 0;
+        // SAFETY: the output is a local.
+        unsafe { call!(self.vendor, self.vendor.api().driver_version, &mut version)? };
+        Ok(version)
+    }
+
+    /// Whether it has the call behind [`Current::copy_batch`](super::Current::copy_batch).
+    pub fn has_batched_copies(&self) -> bool {
+        self.vendor.batches().copies.is_some()
+    }
+
     /// How many devices this process sees.
     pub fn device_count(&self) -> u32 {
         self.devices.len() as u32

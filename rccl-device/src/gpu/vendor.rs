@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::api::{self, Api, Opaque, call};
+use super::api::{self, Api, Batches, Opaque, call};
 use super::{Gpu, Launch, Stream};
 use crate::{Error, Handle, Region, Result};
 
@@ -21,6 +21,8 @@ pub(super) enum Sharing {
 
 pub(super) trait Vendor: Send + Sync {
     fn api(&self) -> &Api;
+
+    fn batches(&self) -> &Batches;
 
     /// The release, as its users name it.
     fn version(&self) -> Result<String>;
@@ -85,8 +87,13 @@ pub(super) trait Vendor: Send + Sync {
         sharing: Sharing,
     ) -> Result<(Region, Handle)>;
 
-    /// [`Device::open`](crate::Device::open), with `gpu` current.
-    fn open(&'static self, gpu: &'static Gpu, handle: &Handle) -> Result<Region>;
+    /// Whether an import takes a descriptor in place of a pointer, and not its address.
+    fn takes_descriptor_by_value(&self) -> bool {
+        true
+    }
+
+    /// Lets the current device use the plain allocations of device `peer` of this process.
+    fn enable_peer_access(&self, peer: c_int) -> Result<()>;
 
     fn attribute(&self, attribute: c_int, index: c_int) -> Result<c_int> {
         let mut value = 0;

@@ -1,47 +1,70 @@
 //! Device memory through the virtual-memory calls: it is shared by descriptor, and lives as long
 //! as any process maps it.
 
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use super::Gpu;
 use super::api::{self, Access, AllocationProperties, Location, Opaque, call};
-use crate::{Handle, Region, Result};
+use crate::{Error, Handle, Region, Result};
 
 /// Allocates memory of the vendor's allocation type `kind` on `gpu`, which is current.
 pub(super) fn allocate(gpu: &'static Gpu, bytes: usize, kind: i32) -> Result<(Region, Handle)> {
     let (vendor, api) = (gpu.vendor, gpu.api());
-    let (mut physical, mut descriptor) = (0, -1);
+    let mut physical = 0;
     let rounded = round_up(gpu, bytes)?;
     // SAFETY: the output is a local.
     unsafe {
         call!(vendor, api.physical_create, &mut physical, rounded, &properties(gpu, kind), 0)?
     };
     let region = map(gpu, physical, bytes, rounded)?;
-    // SAFETY: `region` keeps `physical` alive, and on success the descriptor is ours to close.
-    let descriptor = unsafe {
-        call!(
-            vendor,
-            api.physical_export,
-            &mut descriptor,
-            physical,
-            api::HANDLE_POSIX_DESCRIPTOR,
-            0
-        )?;
-        OwnedFd::from_raw_fd(descriptor)
-    };
-    Ok((region, Handle::of_descriptor(descriptor, bytes)))
+    // SAFETY: `region` keeps `physical` alive.
+    Ok((region, unsafe { handle_of(gpu, physical, bytes)? }))
+}
+
+/// A handle to the memory behind someone's mapping of `bytes` at `start`, or `None` if it did not
+/// come from the virtual-memory calls.
+///
+/// # Safety
+/// The mapping lives during the call.
+pub(super) unsafe fn export(
+    gpu: &'static Gpu,
+    start: usize,
+    bytes: usize,
+) -> Result<Option<Handle>> {
+    let (vendor, api, mut physical) = (gpu.vendor, gpu.api(), 0);
+    // SAFETY: the caller's contract; the output is a local, and is released once, after its use.
+    unsafe {
+        match call!(vendor, api.physical_retain, &mut physical, start) {
+            Err(Error::Runtime { code: api::ERROR_INVALID_VALUE, .. }) => return Ok(None),
+            retained => retained?,
+        }
+        let handle = handle_of(gpu, physical, bytes);
+        call!(vendor, api.physical_release, physical).and(handle).map(Some)
+    }
+}
+
+/// # Safety
+/// `physical` is live.
+unsafe fn handle_of(gpu: &Gpu, physical: Opaque, bytes: usize) -> Result<Handle> {
+    let mut descriptor = -1;
+    let (out, kind) = ((&raw mut descriptor).cast(), api::HANDLE_POSIX_DESCRIPTOR);
+    // SAFETY: the caller's contract. On success the descriptor is ours to close.
+    unsafe {
+        call!(gpu.vendor, gpu.api().physical_export, out, physical, kind, 0)?;
+        Ok(Handle::of_descriptor(OwnedFd::from_raw_fd(descriptor), bytes))
+    }
 }
 
 /// Maps a peer's allocation for `gpu`, which is current.
-///
-/// # Safety
-/// `descriptor` denotes an open descriptor in the way that this runtime wants.
-pub(super) unsafe fn import(gpu: &'static Gpu, descriptor: usize, bytes: usize) -> Result<Region> {
-    let mut physical = 0;
-    let rounded = round_up(gpu, bytes)?;
-    let kind = api::HANDLE_POSIX_DESCRIPTOR;
-    // SAFETY: the caller's contract; the output is a local.
-    unsafe { call!(gpu.vendor, gpu.api().physical_import, &mut physical, descriptor, kind)? };
+pub(super) fn import(gpu: &'static Gpu, descriptor: &OwnedFd, bytes: usize) -> Result<Region> {
+    let (rounded, descriptor) = (round_up(gpu, bytes)?, descriptor.as_raw_fd());
+    let shared = match gpu.vendor.takes_descriptor_by_value() {
+        true => descriptor as usize,
+        false => &raw const descriptor as usize,
+    };
+    let (mut physical, kind) = (0, api::HANDLE_POSIX_DESCRIPTOR);
+    // SAFETY: the form that this release takes, of an open descriptor; the output is a local.
+    unsafe { call!(gpu.vendor, gpu.api().physical_import, &mut physical, shared, kind)? };
     map(gpu, physical, bytes, rounded)
 }
 

@@ -7,8 +7,6 @@ use libloading::os::unix::Library;
 use crate::gpu::api::{Opaque, Symbol, table};
 use crate::{Backend, Result};
 
-pub(super) const ERROR_INVALID_VALUE: c_int = 1;
-pub(super) const ERROR_PEER_ACCESS_ALREADY_ENABLED: c_int = 704;
 pub(super) const ATTRIBUTE_COMPUTE_UNITS: c_int = 63;
 pub(super) const ATTRIBUTE_VIRTUAL_MEMORY: c_int = 89;
 pub(super) const ATTRIBUTE_FINE_GRAIN: c_int = 10016;
@@ -17,7 +15,6 @@ pub(super) const MALLOC_DEFAULT: c_uint = 0;
 pub(super) const MALLOC_UNCACHED: c_uint = 3;
 pub(super) const ALLOCATION_UNCACHED: c_int = 0x4000_0000;
 pub(super) const HOST_REGISTER_UNCACHED: c_uint = 0x8000_0000;
-pub(super) const IPC_LAZY_PEER_ACCESS: c_uint = 1;
 
 /// `hipDeviceProp_tR0600`, of which no attribute gives this one field.
 #[repr(C)]
@@ -32,31 +29,46 @@ impl Properties {
         Self { _before: [0; 145], architecture: [0; 256], _after: [0; 7] };
 }
 
-/// `hipIpcMemHandle_t`.
-#[repr(C)]
-pub(super) struct IpcHandle(pub(super) [u8; 64]);
-
 /// `hipGetErrorString`, which returns no status.
 pub(super) type ErrorText = unsafe extern "C" fn(c_int) -> *const c_char;
 
 table!(Own {
-    take_error() = "hipGetLastError";
-    get_device(*mut c_int) = "hipGetDevice";
-    set_device(c_int) = "hipSetDevice";
-    properties(*mut Properties, c_int) = "hipGetDevicePropertiesR0600";
-    link(c_int, c_int, *mut u32, *mut u32) = "hipExtGetLinkTypeAndHopCount";
-    enable_peer_access(c_int, c_uint) = "hipDeviceEnablePeerAccess";
-    allocate(*mut usize, usize, c_uint) = "hipExtMallocWithFlags";
-    ipc_export(*mut IpcHandle, usize) = "hipIpcGetMemHandle";
-    ipc_open(*mut usize, IpcHandle, c_uint) = "hipIpcOpenMemHandle";
-    ipc_close(usize) = "hipIpcCloseMemHandle";
-    copy(usize, usize, usize, c_int, Opaque) = "hipMemcpyAsync";
+    take_error() = hipGetLastError;
+    get_device(*mut c_int) = hipGetDevice;
+    set_device(c_int) = hipSetDevice;
+    properties(*mut Properties, c_int) = hipGetDevicePropertiesR0600;
+    link(c_int, c_int, *mut u32, *mut u32) = hipExtGetLinkTypeAndHopCount;
+    enable_peer_access(c_int, c_uint) = hipDeviceEnablePeerAccess;
+    allocate(*mut usize, usize, c_uint) = hipExtMallocWithFlags;
+    copy(usize, usize, usize, c_int, Opaque) = hipMemcpyAsync;
     launch(
         Opaque, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Opaque,
         *const *const c_void, *const *const c_void
-    ) = "hipModuleLaunchKernel";
+    ) = hipModuleLaunchKernel;
 });
 
 table!(Since71 {
-    stream_id(Opaque, *mut u64) = "hipStreamGetId";
+    stream_id(Opaque, *mut u64) = hipStreamGetId;
 });
+
+#[cfg(feature = "check-bindings")]
+mod bindings {
+    use cubecl_hip_sys::*;
+
+    use super::*;
+    use crate::gpu::bindings::{same, same_offsets};
+
+    same! {
+        ATTRIBUTE_COMPUTE_UNITS = hipDeviceAttribute_t_hipDeviceAttributeMultiprocessorCount;
+        ATTRIBUTE_VIRTUAL_MEMORY
+            = hipDeviceAttribute_t_hipDeviceAttributeVirtualMemoryManagementSupported;
+        ATTRIBUTE_FINE_GRAIN = hipDeviceAttribute_t_hipDeviceAttributeFineGrainSupport;
+        COPY_DEFAULT = hipMemcpyKind_hipMemcpyDefault;
+        MALLOC_DEFAULT = hipDeviceMallocDefault;
+        MALLOC_UNCACHED = hipDeviceMallocUncached;
+        ALLOCATION_UNCACHED = hipMemAllocationType_hipMemAllocationTypeUncached;
+        HOST_REGISTER_UNCACHED = hipExtHostRegisterUncached;
+    }
+    same_offsets!(Properties = hipDeviceProp_tR0600 { architecture = gcnArchName });
+    const _: unsafe extern "C" fn(c_uint) -> *const c_char = hipGetErrorString;
+}

@@ -1,19 +1,16 @@
 //! AMD's HIP runtime, from ROCm 6.2 on.
 
 mod api;
-mod ipc;
-mod lease;
 
-use std::ffi::{CStr, c_int};
-use std::os::fd::AsRawFd;
+use std::ffi::{CStr, c_int, c_uint};
 use std::ptr;
 
 use libloading::os::unix::Library;
 
 use self::api::{ErrorText, Own, Properties, Since71};
-use super::api::{self as shared, Api, Opaque, Symbol, call};
+use super::api::{self as shared, Api, Batches, Opaque, Symbol, call};
 use super::vendor::{Description, Sharing, Vendor};
-use super::{Gpu, Launch, Stream, vmm};
+use super::{Gpu, Launch, Stream, ipc, vmm};
 use crate::{Backend, Error, Handle, Region, Result};
 
 pub(super) const LIBRARIES: &[&str] =
@@ -31,6 +28,9 @@ const DESCRIPTOR_BY_VALUE: Version = (7, 1);
 /// March 2026. Until then it gave memory that is coherent only between kernels.
 const UNCACHED_VIRTUAL_MEMORY: Version = (7, 13);
 
+/// The runtime cuts smaller allocations from a common block, all of which a handle would expose.
+const IPC_BLOCK_BYTES: usize = 2 << 20;
+
 /// `HSA_AMD_LINK_INFO_TYPE_XGMI`.
 const LINK_XGMI: u32 = 4;
 /// Other chips buffer what arrives over PCIe in the HDP, so a flag can overtake its data.
@@ -38,6 +38,7 @@ const ORDERED_OVER_PCIE: [&str; 3] = ["gfx90a", "gfx942", "gfx950"];
 
 pub(super) struct Hip {
     api: Api,
+    batches: Batches,
     own: Own,
     since_71: Option<Since71>,
     error_text: Symbol<ErrorText>,
@@ -49,6 +50,7 @@ impl Hip {
         let backend = Backend::Hip;
         let mut hip = Self {
             api: Api::find(library, backend)?,
+            batches: Batches::find(library, backend),
             own: Own::find(library, backend)?,
             since_71: None,
             // SAFETY: the symbol's type, in a library that lives for ever.
@@ -77,6 +79,25 @@ impl Hip {
         Ok(name.map(|&byte| char::from(byte)).collect())
     }
 
+    /// Memory from `hipExtMallocWithFlags` on `gpu`, which is current, with an IPC handle.
+    fn allocate_legacy(
+        &'static self,
+        gpu: &'static Gpu,
+        bytes: usize,
+        flags: c_uint,
+    ) -> Result<(Region, Handle)> {
+        // A size that overflows is left for the runtime to refuse.
+        let rounded = bytes.max(1).checked_next_multiple_of(IPC_BLOCK_BYTES).unwrap_or(bytes);
+        let mut address = 0;
+        // SAFETY: the output is a local, and the memory is freed once, after the last lease.
+        unsafe {
+            call!(self, self.own.allocate, &mut address, rounded, flags)?;
+            let memory = gpu.on_drop(move || call!(self, self.api.free, address));
+            let (leases, handle) = ipc::export(gpu, address, bytes)?;
+            Ok((Region::new(address, bytes, leases.hold_back(memory)), handle))
+        }
+    }
+
     fn is_xgmi(&self, index: c_int, peer: c_int) -> Result<bool> {
         let (mut kind, mut hops) = (0, 0);
         // SAFETY: the outputs are locals.
@@ -99,6 +120,10 @@ pub(super) fn sees_a_device(library: &'static Library) -> bool {
 impl Vendor for Hip {
     fn api(&self) -> &Api {
         &self.api
+    }
+
+    fn batches(&self) -> &Batches {
+        &self.batches
     }
 
     fn version(&self) -> Result<String> {
@@ -192,7 +217,7 @@ impl Vendor for Hip {
         }
         match register(api::HOST_REGISTER_UNCACHED) {
             // The flag came with a patch release. The default is fine-grained, which is enough.
-            Err(Error::Runtime { code: api::ERROR_INVALID_VALUE, .. }) => register(0),
+            Err(Error::Runtime { code: shared::ERROR_INVALID_VALUE, .. }) => register(0),
             registered => registered,
         }
     }
@@ -209,18 +234,18 @@ impl Vendor for Hip {
         };
         let is_virtual = self.version >= UNCACHED_VIRTUAL_MEMORY
             && self.attribute(api::ATTRIBUTE_VIRTUAL_MEMORY, gpu.info.index as c_int)? != 0;
-        if is_virtual { vmm::allocate(gpu, bytes, kind) } else { self.export(gpu, bytes, flags) }
+        match is_virtual {
+            true => vmm::allocate(gpu, bytes, kind),
+            false => self.allocate_legacy(gpu, bytes, flags),
+        }
     }
 
-    fn open(&'static self, gpu: &'static Gpu, handle: &Handle) -> Result<Region> {
-        // The peer chose the kind of handle, and may have another release of ROCm.
-        let Ok((descriptor, bytes)) = handle.as_descriptor() else {
-            return self.import(gpu, handle);
-        };
-        let descriptor = descriptor.as_raw_fd();
-        let by_value = self.version >= DESCRIPTOR_BY_VALUE;
-        let argument = if by_value { descriptor as usize } else { &raw const descriptor as usize };
-        // SAFETY: the form that this release takes, of a descriptor that `handle` keeps open.
-        unsafe { vmm::import(gpu, argument, bytes) }
+    fn takes_descriptor_by_value(&self) -> bool {
+        self.version >= DESCRIPTOR_BY_VALUE
+    }
+
+    fn enable_peer_access(&self, peer: c_int) -> Result<()> {
+        // SAFETY: it takes plain numbers.
+        unsafe { call!(self, self.own.enable_peer_access, peer, 0) }
     }
 }

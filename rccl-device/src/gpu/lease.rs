@@ -18,38 +18,44 @@ use crate::{Error, Result};
 
 const LONGEST_NAP: Duration = Duration::from_millis(100);
 
-/// Drops its resource once it has been dropped itself and no [`Lease`] is left.
-pub(super) struct Lender {
-    _release: Retiring,
-}
+/// The owner's view of the leases on one resource.
+pub(super) struct Leases(OwnedFd);
 
-impl Lender {
+impl Leases {
     /// Also returns the descriptor from which leases are taken.
-    pub(super) fn new(resource: impl Send + Sync + 'static) -> Result<(Self, OwnedFd)> {
+    pub(super) fn new() -> Result<(Self, OwnedFd)> {
         let file = fs::memfd_create("rccl-lease", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .map_err(Error::system("memfd_create"))?;
         let offer = file.try_clone().map_err(Error::system("dup"))?;
-        let is_leased = move || fs::fcntl_add_seals(&file, SealFlags::WRITE) == Err(Errno::BUSY);
-        let _release = Retiring::new(move || {
-            if !is_leased() {
+        Ok((Self(file), offer))
+    }
+
+    /// Whether none is left, in which case no more are given.
+    pub(super) fn try_end(&self) -> bool {
+        fs::fcntl_add_seals(&self.0, SealFlags::WRITE) != Err(Errno::BUSY)
+    }
+
+    /// Drops `resource` once the result has been dropped and no lease is left.
+    pub(super) fn hold_back(self, resource: impl Send + Sync + 'static) -> Retiring {
+        Retiring::new(move || {
+            if self.try_end() {
                 return;
             }
             // Other releases must not queue behind a slow peer. Without a thread, leaking is safe.
             let resource = ManuallyDrop::new(resource);
             let _ = thread::Builder::new().name("rccl-lender".into()).spawn(move || {
                 let mut nap = Duration::from_millis(1);
-                while is_leased() {
+                while !self.try_end() {
                     thread::sleep(nap);
                     nap = LONGEST_NAP.min(2 * nap);
                 }
                 drop(ManuallyDrop::into_inner(resource));
             });
-        });
-        Ok((Self { _release }, offer))
+        })
     }
 }
 
-/// Keeps a [`Lender`]'s resource while it lives.
+/// Keeps another's resource while it lives.
 pub(super) struct Lease {
     _mapping: MmapRaw,
 }
@@ -79,9 +85,9 @@ mod tests {
     #[test]
     fn the_resource_goes_after_the_last_lease_and_no_later_one_is_given() {
         let (resource, watcher) = mpsc::channel::<()>();
-        let (lender, offer) = Lender::new(resource).unwrap();
+        let (leases, offer) = Leases::new().unwrap();
         let (first, second) = (Lease::take(&offer).unwrap(), Lease::take(&offer).unwrap());
-        drop((lender, first));
+        drop((leases.hold_back(resource), first));
         assert!(retire::flush(Duration::from_secs(60)));
         assert_eq!(watcher.recv_timeout(Duration::from_millis(20)), Err(Timeout));
         drop(second);
