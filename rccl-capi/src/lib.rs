@@ -28,6 +28,8 @@ mod life;
 mod memory;
 mod operators;
 mod parameters;
+/// cbindgen:ignore
+mod python;
 mod queries;
 mod streams;
 mod transfers;

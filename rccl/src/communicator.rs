@@ -1,10 +1,12 @@
 //! The public handle to a rank.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, slice, thread};
 
 use crate::rank::Rank;
 use crate::status::Report;
+use crate::sync::lock;
 use crate::{Config, Device, Result, UniqueId};
 
 /// One rank's membership in a group of ranks. Its calls are the [`Collectives`](crate::Collectives).
@@ -107,6 +109,12 @@ impl Communicator {
     /// The communicator's failure, if it has one. Any thread may ask at any time, and never waits.
     pub fn status(&self) -> Result<Status> {
         self.rank.status()
+    }
+
+    /// How long this rank's calls may wait for other ranks before the communicator fails, in place
+    /// of `RCCL_TIMEOUT`. With `None` they wait for ever.
+    pub fn set_timeout(&self, limit: Option<Duration>) {
+        *lock(&self.rank.call_timeout) = limit;
     }
 
     /// What `rccl status` would show of this rank.

@@ -55,6 +55,7 @@ pub mod settings;
 pub mod status;
 mod stream;
 mod sync;
+mod trace;
 mod transport;
 mod watch;
 mod worker;

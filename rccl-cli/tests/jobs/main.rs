@@ -4,6 +4,7 @@ mod bench;
 mod env;
 mod run;
 mod status;
+mod trace;
 
 use std::process::{Command, Output};
 

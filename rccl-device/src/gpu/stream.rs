@@ -45,6 +45,11 @@ pub struct Event {
 }
 
 impl Event {
+    /// Its `hipEvent_t` or `cudaEvent_t`, valid while `self` lives.
+    pub fn handle(&self) -> usize {
+        self.handle
+    }
+
     /// Whether the work before its last record has finished. True if it was never recorded.
     pub fn is_reached(&self) -> Result<bool> {
         let gpu = self.gpu;

@@ -12,6 +12,7 @@ use super::health::{Absence, Farewell, Manner, Stall, State};
 use super::{Phase, Rank, Roster};
 use crate::error::failure;
 use crate::status::{Report, Wait};
+use crate::sync::lock;
 use crate::{Error, Result, process};
 
 /// How long a peer's death spares work that does not need that peer. A process that ends with
@@ -31,6 +32,7 @@ impl Rank {
 
     /// What the watcher does many times a second: finds failures that no call is there to see.
     pub(crate) fn patrol(&self) {
+        self.trace.iter().for_each(|trace| trace.advance(&self.report()));
         if self.examine().is_err() {
             return;
         }
@@ -47,7 +49,7 @@ impl Rank {
         });
         let Some((wait, span, is_news)) = stalled else { return };
         let seconds = span.as_secs_f64();
-        if self.settings.call_timeout.is_some_and(|limit| span >= limit) {
+        if lock(&self.call_timeout).is_some_and(|limit| span >= limit) {
             self.fail(failure!(
                 Timeout,
                 "timed out after {seconds:.1} s: {wait}; see what keeps that rank, or raise RCCL_TIMEOUT"

@@ -147,6 +147,7 @@ impl Rank {
     /// For a process that ends with the rank still open.
     pub(crate) fn exit(&self) {
         self.say_goodbye(Manner::Exited);
+        self.trace.iter().for_each(|trace| trace.finish(self.report()));
     }
 
     fn close(&self, manner: Manner) {
@@ -163,6 +164,7 @@ impl Rank {
         }
         drop(self.health.update(|state| state.session.take()));
         watch::remove(self);
+        self.trace.iter().for_each(|trace| trace.finish(self.report()));
     }
 
     /// Moves to a phase in which no work runs, and says whether that was a change.

@@ -15,6 +15,7 @@ mod roster;
 mod topology;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
 
 use rccl_bootstrap::Session;
 use rccl_device::gpu::Stream;
@@ -29,6 +30,7 @@ use crate::executor::Executor;
 use crate::process::Generation;
 use crate::settings::Settings;
 use crate::sync::{Line, lock};
+use crate::trace::{Span, Trace};
 use crate::{Config, Device, Error, ErrorKind, Result, watch};
 
 pub(crate) struct Rank {
@@ -43,6 +45,9 @@ pub(crate) struct Rank {
     pub(crate) queued: Arc<Line>,
     /// Carries the safe API's blocking calls on a GPU. Made on first use.
     pub(crate) own_stream: Mutex<Option<Arc<crate::Stream>>>,
+    /// How long a call may wait for other ranks.
+    pub(crate) call_timeout: Mutex<Option<Duration>>,
+    trace: Option<Trace>,
     /// Why this rank will not get past the meeting.
     handicap: Option<Error>,
     settings: Settings,
@@ -88,6 +93,8 @@ impl Rank {
             tasks: Arc::default(),
             queued: Arc::default(),
             own_stream: Mutex::new(None),
+            call_timeout: Mutex::new(settings.call_timeout),
+            trace: settings.trace.as_deref().and_then(Trace::open),
             settings,
             generation: Generation::current(),
             roster: OnceLock::new(),
@@ -178,7 +185,8 @@ impl Rank {
         for call in work.calls {
             tracing::info!(target: "COLL", "{self}: {}", call.signature);
         }
-        Ok(Submission { rank: self, mark: self.history.record(work), executor })
+        let _span = self.trace.as_ref().map(|trace| trace.begin(work, self.history.collectives()));
+        Ok(Submission { rank: self, mark: self.history.record(work), _span, executor })
     }
 
     /// Why work that had been admitted did not finish.
@@ -199,6 +207,7 @@ impl Rank {
 pub(crate) struct Submission<'a> {
     rank: &'a Rank,
     mark: Mark,
+    _span: Option<Span<'a>>,
     executor: MutexGuard<'a, Option<Box<dyn Executor>>>,
 }
 

@@ -99,6 +99,13 @@ pub(super) static TABLE: &[Setting] = &[
         apply: |s, v| text(v, &mut s.log.file),
     },
     Setting {
+        name: "RCCL_TRACE",
+        takes: "a path",
+        default: None,
+        help: "Where all ranks write a timeline of their calls, for Perfetto. A new job overwrites it.",
+        apply: |s, v| text(v, &mut s.trace),
+    },
+    Setting {
         name: "NCCL_CONF_FILE",
         takes: "a path",
         default: None,
