@@ -5,6 +5,7 @@ mod dist_tests;
 mod exports;
 mod header;
 mod kernels;
+mod soft_roce;
 mod stand_in;
 mod test;
 
@@ -35,6 +36,8 @@ enum Task {
         #[arg(long)]
         host_only: bool,
     },
+    /// Run the tests of RDMA verbs on Soft-RoCE, in a qemu guest (see docs/network.md)
+    SoftRoce,
     /// Run the whole-system tests on a stand-in for the HIP runtime (see docs/amd.md)
     StandIn {
         /// For rccl-tests
@@ -59,6 +62,7 @@ fn main() -> Result<()> {
         Task::Dist { host_only } => {
             dist::run(&sh, if host_only { Images::None } else { Images::All })
         }
+        Task::SoftRoce => soft_roce::run(&sh),
         Task::StandIn { arguments } => stand_in::run(&sh, &arguments),
         Task::Test { soak } => test::run(&sh, soak),
     }

@@ -73,6 +73,7 @@ fn compile_kernels(sh: &Shell, format: &str) -> Result<()> {
     let flags = flags.split_whitespace().chain((format == "fnuz").then_some("-DEMULATE_FNUZ"));
     // Without it, each conversion of a 16-bit float is a call.
     let f16c = (env::consts::ARCH == "x86_64").then_some("-mf16c");
-    cmd!(sh, "{clang} {words...} {flags...} {f16c...} -I {headers} -c {source} -o {object}").run()?;
+    cmd!(sh, "{clang} {words...} {flags...} {f16c...} -I {headers} -c {source} -o {object}")
+        .run()?;
     Ok(cmd!(sh, "cc -shared -Wl,--no-undefined {object} -o {library}").run()?)
 }

@@ -1,0 +1,139 @@
+//! Runs the tests of verbs in a qemu guest, whose kernel emulates RoCE ports.
+
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::{root, target};
+
+const PACKAGES: &str = "qemu-system-x86 busybox-static ibverbs-providers iproute2";
+const PROVIDERS: &str = "/usr/lib/x86_64-linux-gnu/libibverbs";
+/// In the order in which they load.
+const MODULES: [&str; 7] =
+    ["crc32_generic", "ib_core", "ib_uverbs", "udp_tunnel", "ip6_udp_tunnel", "rdma_rxe", "dummy"];
+const SECONDS: &str = "900";
+
+/// Whether this machine has what the guest is made of.
+pub(crate) fn is_possible(sh: &Shell) -> bool {
+    let packages = PACKAGES.split(' ');
+    cmd!(sh, "dpkg --status {packages...}").quiet().ignore_stdout().ignore_stderr().run().is_ok()
+}
+
+/// Runs the transport's own tests.
+pub(crate) fn run(sh: &Shell) -> Result<()> {
+    ensure!(is_possible(sh), "the guest needs Debian on x86-64, with {PACKAGES}");
+    let guest = Guest::new(sh)?;
+    guest.add(&transport_tests(sh)?, "transport-tests")?;
+    guest.boot(
+        "RCCL_TEST_SOFT_ROCE=1 RCCL_TEST_LARGEST_MIB=4 /transport-tests --test-threads 2 verbs::",
+    )
+}
+
+fn transport_tests(sh: &Shell) -> Result<PathBuf> {
+    let report = cmd!(
+        sh,
+        "cargo test --package rccl-transport-net --test it --no-run --message-format json"
+    )
+    .read()?;
+    let messages =
+        report.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    let mut programs = messages.filter_map(|message| Some(message["executable"].as_str()?.into()));
+    programs.next_back().context("cargo built no test")
+}
+
+/// A root file system in the making.
+struct Guest<'a> {
+    sh: &'a Shell,
+    files: PathBuf,
+    kernel: PathBuf,
+}
+
+impl<'a> Guest<'a> {
+    fn new(sh: &'a Shell) -> Result<Self> {
+        let (unpacked, files) = (fetch_kernel(sh)?, target("soft-roce/root"));
+        sh.remove_path(&files)?;
+        let modules = sh.create_dir(files.join("modules"))?;
+        for (index, name) in MODULES.iter().enumerate() {
+            sh.copy_file(unpacked.join(format!("{name}.ko")), modules.join(format!("{index}.ko")))?;
+        }
+        sh.copy_file(root().join("xtask/soft-roce/init"), files.join("init"))?;
+        sh.write_file(files.join("etc/libibverbs.d/rxe.driver"), "driver rxe\n")?;
+        let guest = Self { sh, files, kernel: unpacked.join("vmlinuz") };
+        for program in ["busybox", "rdma"] {
+            guest.add(&which::which(program)?, format!("bin/{program}"))?;
+        }
+        let is_rxe = |path: &PathBuf| path.to_string_lossy().contains("librxe");
+        let provider =
+            sh.read_dir(PROVIDERS)?.into_iter().find(is_rxe).context("no rxe provider")?;
+        guest.add(&provider, &provider)?;
+        Ok(guest)
+    }
+
+    /// Copies a program or a library to `place`, and the libraries that it needs to theirs.
+    fn add(&self, file: &Path, place: impl AsRef<Path>) -> Result<()> {
+        let needs = cmd!(self.sh, "ldd {file}").ignore_status().ignore_stderr().read()?;
+        let needs = needs.split_whitespace().filter(|word| word.starts_with('/')).map(Path::new);
+        for (from, to) in needs.map(|path| (path, path)).chain([(file, place.as_ref())]) {
+            let to = self.files.join(to.strip_prefix("/").unwrap_or(to));
+            self.sh.create_dir(to.parent().expect("it lies in the guest's root"))?;
+            self.sh.copy_file(from, to)?;
+        }
+        Ok(())
+    }
+
+    /// Runs the shell script `job`, and shows the console.
+    fn boot(&self, job: &str) -> Result<()> {
+        let (sh, kernel, archive) = (self.sh, &self.kernel, target("soft-roce/root.cpio"));
+        sh.write_file(self.files.join("job"), job)?;
+        let _inside = sh.push_dir(&self.files);
+        let names = cmd!(sh, "find .").read()?;
+        cmd!(sh, "busybox cpio -o -H newc -F {archive}").stdin(names).quiet().run()?;
+
+        let machine = "-accel tcg -cpu max -smp 2 -m 2048 -nic none -no-reboot -display none \
+                       -serial stdio";
+        let (machine, options) =
+            (machine.split(' '), "console=ttyS0 quiet panic=-1 mitigations=off");
+        let qemu = cmd!(
+            sh,
+            "timeout {SECONDS} qemu-system-x86_64 {machine...} -kernel {kernel} -initrd {archive} -append {options}"
+        );
+        let mut qemu = Command::from(qemu).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+        let mut passed = false;
+        for line in BufReader::new(qemu.stdout.take().expect("it is piped")).split(b'\n') {
+            let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+            passed |= line == "soft-roce: passed";
+            println!("{line}");
+        }
+        let status = qemu.wait()?;
+        ensure!(
+            passed,
+            "the tests in the guest failed, or took over {SECONDS} s (qemu's {status})"
+        );
+        Ok(())
+    }
+}
+
+/// Unpacks Debian's kernel and the [`MODULES`], once. Nothing is installed.
+fn fetch_kernel(sh: &Shell) -> Result<PathBuf> {
+    let folder = target("soft-roce/kernel");
+    if !folder.join("vmlinuz").exists() {
+        sh.remove_path(&folder)?;
+        let _inside = sh.push_dir(sh.create_dir(&folder)?);
+        let needs = cmd!(sh, "apt-cache depends linux-image-amd64").read()?;
+        let package = needs.lines().find_map(|line| line.trim().strip_prefix("Depends: "));
+        let package = package.context("apt knows no linux-image-amd64: run `apt-get update`")?;
+        cmd!(sh, "apt-get download -qq {package}").run()?;
+        let archive = sh.read_dir(".")?.pop().context("apt fetched nothing")?;
+        let files = cmd!(sh, "dpkg-deb --fsys-tarfile {archive}").output()?.stdout;
+        let (wanted, flatten) =
+            (MODULES.map(|name| format!("*/{name}.ko")), "s|.*/||;s|^vmlinuz.*|vmlinuz|");
+        cmd!(sh, "tar -x --transform {flatten} --wildcards */vmlinuz-* {wanted...}")
+            .stdin(files)
+            .run()?;
+        sh.remove_path(archive)?;
+    }
+    Ok(folder)
+}
