@@ -1,5 +1,8 @@
 //! A real machine's links, and the time that plans take on them.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::iter::successors;
+
 use rccl_topo::{Gpu, Path, PathType, Shape, Topology};
 
 use crate::network::sampled_nodes;
@@ -50,10 +53,13 @@ pub struct Wiring {
     pub(crate) tolls: Vec<Vec<Toll>>,
     /// By sender and receiver: whether no third GPU lies between them.
     pub(crate) adjacent: Vec<Vec<bool>>,
+    /// By rank and the scratch's owner, outwards and inwards. If any pair may not use P2P, all
+    /// scratch is in host memory.
+    host_tolls: Option<Vec<Vec<[Toll; 2]>>>,
     /// By rank, outwards and inwards. A rank spreads its bytes evenly over its ports.
     network_tolls: Vec<[Toll; 2]>,
     pub(crate) shape: Shape,
-    /// Empty where every pair has a way of its own.
+    /// Empty where no detour can help.
     pub(crate) rings: Vec<Vec<usize>>,
 }
 
@@ -74,11 +80,16 @@ impl Wiring {
         let links = (0..topology.links().len()).map(Wire::Link);
         let shape = topology.shape();
         let place = |&rank: &usize| gpus.partition_point(|gpu| gpu.rank < rank);
-        let rings = matches!(shape, Shape::PartialMesh | Shape::PcieTree).then(|| topology.rings());
+        let is_refused = |from: &Gpu, to: &Gpu| from != to && !topology.p2p(from, to).allowed;
+        let via_host = gpus.iter().any(|from| gpus.iter().any(|to| is_refused(from, to)));
+        let to_hosts = |gpu| gpus.iter().map(|owner| host_tolls(topology, gpu, owner)).collect();
+        let has_detours = !via_host && matches!(shape, Shape::PartialMesh | Shape::PcieTree);
+        let rings = has_detours.then(|| topology.rings());
         Ok(Self {
             wires: links.chain(ports.clone()).chain(ports).collect(),
             tolls: paths().map(|row| row.map(|path| toll(topology, path)).collect()).collect(),
             adjacent: paths().map(|row| row.map(|to| to.kind != PathType::Nvb).collect()).collect(),
+            host_tolls: via_host.then(|| gpus.iter().copied().map(to_hosts).collect()),
             network_tolls: gpus.iter().map(|gpu| network_tolls(topology, gpu)).collect(),
             shape,
             rings: rings.iter().flatten().map(|r| r.order.iter().map(place).collect()).collect(),
@@ -90,11 +101,28 @@ impl Wiring {
         self.tolls.len()
     }
 
+    /// Whether the GPUs exchange all data through host memory, because some may not use P2P.
+    pub const fn is_via_host(&self) -> bool {
+        self.host_tolls.is_some()
+    }
+
+    /// Ranks of one build whose wirings have the same fingerprint get the same offers.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        let on_host = self.host_tolls.iter().flatten().flatten().flatten();
+        for toll in self.tolls.iter().flatten().chain(on_host) {
+            toll.iter().for_each(|(wire, seconds)| (wire, seconds.to_bits()).hash(&mut hasher));
+            toll.len().hash(&mut hasher);
+        }
+        (&self.adjacent, &self.rings).hash(&mut hasher);
+        hasher.finish()
+    }
+
     /// The kind of machine that is most like it.
     pub const fn fabric(&self) -> Fabric {
         match self.shape {
             Shape::Single => Fabric::Memory,
-            Shape::FullMesh | Shape::PartialMesh => Fabric::Mesh,
+            Shape::FullMesh if !self.is_via_host() => Fabric::Mesh,
             _ => Fabric::Switch,
         }
     }
@@ -139,22 +167,24 @@ impl Wiring {
         Some(Estimate { cost: Cost { latency, per_byte }, busiest })
     }
 
+    /// What `rank` pays for writing to a place, and for reading it.
+    fn access(&self, rank: usize, place: Place) -> [&Toll; 2] {
+        match (place, &self.host_tolls) {
+            (Place::Link { .. }, _) => self.network_tolls[rank].each_ref(),
+            (Place::Cell { rank: owner, .. }, Some(tolls)) => tolls[rank][owner].each_ref(),
+            _ => [&self.tolls[rank][place.rank()], &self.tolls[place.rank()][rank]],
+        }
+    }
+
     /// The seconds for each byte of a block on the busiest wire. All wires work at once.
     fn bottleneck(&self, machine: &Machine, plans: impl Iterator<Item = Plan>) -> (f64, Wire) {
         let mut busy = vec![0.0; self.wires.len() + self.ranks()];
         for (rank, plan) in plans.enumerate() {
             let share = (plan.cut.shards() as f64).recip();
             let memory = [(self.wires.len() + rank, machine.memory.recip())];
-            let [outwards, inwards] = &self.network_tolls[rank];
             for step in &plan.steps {
-                let reads = step.sources.iter().map(|&place| match place {
-                    Place::Link { .. } => inwards,
-                    _ => &self.tolls[place.rank()][rank],
-                });
-                let writes = step.targets.iter().map(|&place| match place {
-                    Place::Link { .. } => outwards,
-                    _ => &self.tolls[rank][place.rank()],
-                });
+                let writes = step.targets.iter().map(|&place| self.access(rank, place)[0]);
+                let reads = step.sources.iter().map(|&place| self.access(rank, place)[1]);
                 let tolls = reads.chain(writes).flat_map(|toll| toll.iter().chain(&memory));
                 tolls.for_each(|&(wire, seconds)| busy[wire] += share * seconds);
             }
@@ -172,18 +202,30 @@ fn toll(topology: &Topology, path: &Path) -> Toll {
     path.links.iter().map(|&link| (link, seconds(link))).collect()
 }
 
+fn link_between(topology: &Topology, from: usize, to: usize) -> Option<usize> {
+    topology.links().iter().position(|link| (link.from, link.to) == (from, to))
+}
+
+/// Between a GPU and the memory of the CPU above `owner`.
+fn host_tolls(topology: &Topology, gpu: &Gpu, owner: &Gpu) -> [Toll; 2] {
+    let lineage = |gpu: &Gpu| successors(Some(gpu.node), |&node| topology.nodes()[node].parent);
+    let nodes = Vec::from_iter(lineage(gpu).chain(lineage(owner).last()));
+    [(0, 1), (1, 0)].map(|(from, to)| {
+        let links =
+            nodes.windows(2).filter_map(|ends| link_between(topology, ends[from], ends[to]));
+        links.map(|link| (link, (topology.links()[link].bw * GIGA).recip())).collect()
+    })
+}
+
 fn network_tolls(topology: &Topology, gpu: &Gpu) -> [Toll; 2] {
     let (links, ports, cycle) = (topology.links(), topology.ports(), topology.nic_cycle(gpu));
-    let back = |link: usize| {
-        let ends = (links[link].to, links[link].from);
-        links.iter().position(|other| (other.from, other.to) == ends).unwrap_or(link)
-    };
     let share = (cycle.len() as f64).recip();
     let [mut outwards, mut inwards] = [Toll::new(), Toll::new()];
     for (index, port) in ports.iter().enumerate().filter(|(_, port)| cycle.contains(port)) {
         for (link, seconds) in toll(topology, topology.nic_path(gpu, port)) {
             outwards.push((link, share * seconds));
-            inwards.push((back(link), share * seconds));
+            let back = link_between(topology, links[link].to, links[link].from);
+            inwards.push((back.unwrap_or(link), share * seconds));
         }
         outwards.push((links.len() + index, share / (port.bw * GIGA)));
         inwards.push((links.len() + ports.len() + index, share / (port.bw * GIGA)));

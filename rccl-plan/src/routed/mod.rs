@@ -33,27 +33,30 @@ pub struct Offer {
 }
 
 impl Offer {
-    /// Every way that stages its data, and so serves any buffers. `rank` changes only the plans.
+    /// Every way that serves the collective. `rank` changes only the plans.
     pub fn all(wiring: &Wiring, machine: &Machine, kind: Collective, rank: usize) -> Vec<Self> {
-        let staged = Algorithm::ALL.into_iter().filter(|algorithm| !algorithm.is_zero_copy());
         let offer = |way: Way| {
             let mut first = way.plans(wiring, kind, 0)?;
             let estimate = wiring.estimate(machine, &first);
             let mut plans = vec![first.swap_remove(rank)];
             for root in (1..wiring.ranks()).filter(|_| kind.has_root()) {
-                plans.push(way.plans(wiring, kind, root)?.swap_remove(rank));
+                plans.push(match way {
+                    Way::Plain(algorithm) => algorithm.plan(kind, rank, wiring.ranks(), root)?,
+                    _ => way.plans(wiring, kind, root)?.swap_remove(rank),
+                });
             }
             Some(Self { way, estimate, plans })
         };
-        staged.map(Way::Plain).chain(Way::ROUTED).filter_map(offer).collect()
+        Algorithm::ALL.map(Way::Plain).into_iter().chain(Way::ROUTED).filter_map(offer).collect()
     }
 
-    /// The index of the fastest of `offers` that the call [allows](Order::allowed).
-    pub fn choose(offers: &[Self], signature: &Signature, reducing_rings: bool) -> usize {
+    /// The fastest of `offers` that serves any buffers, and that the call [allows](Order::allowed).
+    pub fn choose<'a>(offers: &'a [Self], signature: &Signature, reducing_rings: bool) -> &'a Self {
         let allowed = Order::allowed(signature, reducing_rings);
-        let seconds = |&index: &usize| offers[index].estimate.cost.seconds(signature.bytes());
-        (0..offers.len())
-            .filter(|&index| offers[index].way.order() <= allowed)
+        let seconds = |offer: &Self| offer.estimate.cost.seconds(signature.bytes());
+        offers
+            .iter()
+            .filter(|offer| !offer.way.is_zero_copy() && offer.way.order() <= allowed)
             .min_by(|a, b| seconds(a).total_cmp(&seconds(b)))
             .expect("one-shot serves every call")
     }
@@ -62,6 +65,11 @@ impl Offer {
 impl Way {
     /// The ways that depend on the links.
     pub const ROUTED: [Self; 3] = [Self::Relay, Self::Chain, Self::Rings];
+
+    /// See [`Algorithm::is_zero_copy`].
+    pub const fn is_zero_copy(self) -> bool {
+        matches!(self, Self::Plain(algorithm) if algorithm.is_zero_copy())
+    }
 
     /// The liberty that it takes with the fold.
     pub const fn order(self) -> Order {

@@ -65,7 +65,7 @@ fn all_reduce(wiring: &Wiring, call: (DataType, Reduction), reducing_rings: bool
     let signature =
         Signature { collective: AllReduce, datatype, reduction, root: 0, count: 1 << 32 };
     let offers = Offer::all(wiring, &GPU, AllReduce, 0);
-    let best = &offers[Offer::choose(&offers, &signature, reducing_rings)];
+    let best = Offer::choose(&offers, &signature, reducing_rings);
     let ranks = wiring.ranks() as f64;
     (best.way, 2.0 * (ranks - 1.0) / ranks / best.estimate.cost.per_byte / 1e9)
 }
@@ -124,25 +124,36 @@ fn real_machines_keep_up_with_the_rings_that_upstream_finds() {
     };
     let rows = table.lines().map(|line| Vec::from_iter(line.split('\t')));
     let searched = rows.filter(|row| row[1] == "1" && row[2] != "on" && row[3] == "ring");
-    let mut short = Vec::new();
+    let (mut need_rings, mut need_p2p) = (Vec::new(), Vec::new());
     for row in searched.filter(|row| row[9] != "LOC") {
         let (file, upstream) = (row[0], row[8].parse::<f64>().unwrap());
         let description = Description::load(corpus.join(file)).unwrap();
-        let topology = Topology::new(&description, &Settings::default()).unwrap();
-        let wiring = Wiring::new(&topology).unwrap();
-        prove(&wiring, file);
-        let [bf16, f32, rings] = [(Bf16, false), (F32, false), (Bf16, true)]
-            .map(|(datatype, rings)| all_reduce(&wiring, (datatype, Sum), rings));
-        let cells = [bf16, f32, rings].map(|(way, bandwidth)| format!("{bandwidth:.1} {way:?}"));
-        println!("| {file} | {} | {upstream} | {} |", topology.shape(), cells.join(" | "));
-
-        if topology.shape() == Shape::FullMesh {
-            let [first, others @ ..] = topology.gpus() else { unreachable!() };
-            let links: f64 = others.iter().map(|gpu| topology.gpu_path(first, gpu).bw).sum();
-            assert!(bf16.1 >= 0.95 * links, "{file}");
+        let model = |p2p_level| {
+            let mut settings = Settings::default();
+            settings.set("NCCL_P2P_LEVEL", p2p_level).unwrap();
+            let topology = Topology::new(&description, &settings).unwrap();
+            let wiring = Wiring::new(&topology).unwrap();
+            prove(&wiring, file);
+            let results = [(Bf16, false), (F32, false), (Bf16, true)]
+                .map(|(datatype, rings)| all_reduce(&wiring, (datatype, Sum), rings));
+            let cells = results.map(|(way, bandwidth)| format!("{bandwidth:.1} {way:?}"));
+            println!("| {file} {p2p_level} | {upstream} | {} |", cells.join(" | "));
+            let [fixed, _, rings] = results.map(|(_, bandwidth)| bandwidth);
+            if topology.shape() == Shape::FullMesh {
+                let [first, others @ ..] = topology.gpus() else { unreachable!() };
+                let links: f64 = others.iter().map(|gpu| topology.gpu_path(first, gpu).bw).sum();
+                assert!(fixed >= 0.95 * links, "{file}");
+            }
+            (fixed >= 0.7 * upstream, rings >= 0.7 * upstream)
+        };
+        match model("") {
+            (true, _) => {}
+            (false, true) => need_rings.push(file),
+            (false, false) => need_p2p.push((file, model("SYS").0)),
         }
-        assert!(rings.1 >= 0.7 * upstream, "{file}");
-        short.extend((bf16.1 < 0.7 * upstream).then_some(file));
     }
-    assert_eq!(short, ["rccl/topo_16p1h.xml", "rccl/topo_4p4h.xml"], "these need reducing rings");
+    assert_eq!(need_rings, ["rccl/topo_16p1h.xml", "rccl/topo_4p4h.xml"]);
+    // One pair without P2P sends all traffic through host memory, which misses the mark on these.
+    let intel = ["4p2h", "4p2h_1", "8p_pcie", "8p_pcie_1"].map(|it| format!("rccl/topo_{it}.xml"));
+    assert_eq!(need_p2p, intel.each_ref().map(|file| (file.as_str(), true)));
 }
