@@ -2,6 +2,7 @@
 
 mod bench;
 mod env;
+mod plan;
 mod run;
 mod status;
 mod topo;
@@ -26,6 +27,7 @@ enum Command {
     Status(status::Args),
     Env(env::Args),
     Topo(topo::Args),
+    Plan(plan::Args),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +37,7 @@ fn main() -> ExitCode {
         Command::Status(args) => status::run(args),
         Command::Env(args) => env::run(args),
         Command::Topo(args) => topo::run(args),
+        Command::Plan(args) => plan::run(args),
     };
     match result {
         Err(error) if !is_closed_pipe(&error) => {

@@ -3,7 +3,7 @@
 use bytemuck::bytes_of;
 use rccl_device::DataType;
 use rccl_kernels::layout::CallArgs;
-use rccl_plan::Call;
+use rccl_plan::{Call, Wiring};
 
 use crate::executor::Launcher;
 use crate::fusion::Fusion;
@@ -21,8 +21,12 @@ pub(crate) struct Collectives {
 
 impl Collectives {
     /// Also returns the programs' words, which the caller puts in device memory.
-    pub(crate) fn new(options: &Options, scratch: &[u64]) -> (Self, Vec<u64>) {
-        let (plans, words) = Plans::new(options, scratch);
+    pub(crate) fn new(
+        options: &Options,
+        wiring: Option<&Wiring>,
+        scratch: &[u64],
+    ) -> (Self, Vec<u64>) {
+        let (plans, words) = Plans::new(options, wiring, scratch);
         (Self { packets: Packets::new(options), plans, fusion: Fusion::new(options) }, words)
     }
 

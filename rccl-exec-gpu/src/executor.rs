@@ -10,7 +10,7 @@ use rccl_device::gpu::{Current, Event, Kernel, Launch, Stream};
 use rccl_device::retire::{self, Retiring};
 use rccl_device::{Device, Gpu, Region};
 use rccl_kernels::layout::{Counters, MAX_LANES, MAX_RANKS, State, Team};
-use rccl_plan::Work;
+use rccl_plan::{Wiring, Work};
 
 use crate::collective::Collectives;
 use crate::kernels::Kernels;
@@ -84,13 +84,19 @@ pub struct Executor {
 
 impl Executor {
     /// `scratch` has every rank's [`scratch_bytes`](crate::scratch_bytes), zeroed and mapped for `gpu`.
-    pub fn new(gpu: &'static Gpu, options: &Options, scratch: Vec<Region>) -> Result<Self> {
+    /// Plans are fitted to `wiring`, which all ranks then agree on, and otherwise to the fabric.
+    pub fn new(
+        gpu: &'static Gpu,
+        options: &Options,
+        wiring: Option<&Wiring>,
+        scratch: Vec<Region>,
+    ) -> Result<Self> {
         assert!((1..=MAX_LANES).contains(&options.max_blocks));
         assert!(options.ranks == 1 || scratch.len() == options.ranks);
         assert!(scratch.iter().all(|region| region.bytes() >= crate::scratch_bytes(options)));
         let mut addresses = [0; MAX_RANKS];
         addresses.iter_mut().zip(&scratch).for_each(|(to, region)| *to = region.address() as u64);
-        let (collectives, programs) = Collectives::new(options, &addresses);
+        let (collectives, programs) = Collectives::new(options, wiring, &addresses);
 
         let monitor = Monitor::new()?;
         let resident = Arc::new(Resident {

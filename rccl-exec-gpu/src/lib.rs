@@ -38,6 +38,8 @@ pub struct Options {
     pub max_blocks: usize,
     /// How the ranks are wired.
     pub fabric: Fabric,
+    /// Whether float sums and products may leave the fixed order, where that is faster.
+    pub reducing_rings: bool,
     /// Where the counters start. Tests set it near a power of two.
     pub first_sequence: u64,
     /// Whether to order each graph's replays with the calls outside that graph. If not, the user does.

@@ -3,7 +3,7 @@
 use bytemuck::Zeroable;
 use rccl_device::Reduction;
 use rccl_kernels::layout::{BULK_THREADS, MAX_LENDING_RANKS, PlanArgs};
-use rccl_plan::{Algorithm, Call, Collective, Cost, Scalar, Signature};
+use rccl_plan::{Call, Collective, Cost, Offer, Order, Scalar, Signature, Way, Wiring};
 
 use crate::Options;
 use crate::collective::{buffer_bytes, call_args};
@@ -18,7 +18,7 @@ const UNUSED: u64 = 1;
 
 /// One algorithm for one collective.
 struct Candidate {
-    algorithm: Algorithm,
+    way: Way,
     cost: Cost,
     /// By root.
     programs: Vec<Program>,
@@ -31,21 +31,24 @@ pub(crate) struct Plans {
 }
 
 impl Plans {
-    pub(crate) fn new(options: &Options, scratch: &[u64]) -> (Self, Vec<u64>) {
+    pub(crate) fn new(
+        options: &Options,
+        wiring: Option<&Wiring>,
+        scratch: &[u64],
+    ) -> (Self, Vec<u64>) {
         let (tuning, layout) = (Tuning::of(options.fabric), Layout::new(options));
         let (rank, ranks, mut words) = (options.rank, options.ranks, Vec::new());
-        let is_usable =
-            |algorithm: &Algorithm| !algorithm.is_zero_copy() || ranks <= MAX_LENDING_RANKS;
         let candidates = Collective::ALL.map(|collective| {
-            let candidate = |algorithm: Algorithm| {
-                let cost = tuning.machine.cost(algorithm, collective, ranks)?;
-                let roots = 0..if collective.has_root() { ranks } else { 1 };
-                let plans = roots.filter_map(|root| algorithm.plan(collective, rank, ranks, root));
-                let programs =
-                    plans.map(|plan| Program::lower(&plan, &layout, scratch, &mut words));
-                Some(Candidate { algorithm, cost, programs: programs.collect() })
+            let offers = match wiring {
+                Some(wiring) => Offer::all(wiring, &tuning.machine, collective, rank),
+                None => Offer::plain(&tuning.machine, collective, rank, ranks),
             };
-            Algorithm::ALL.into_iter().filter(is_usable).filter_map(candidate).collect()
+            let is_usable = |offer: &Offer| !offer.way.is_zero_copy() || ranks <= MAX_LENDING_RANKS;
+            let candidate = |Offer { way, cost, plans }| {
+                let lower = |plan| Program::lower(plan, &layout, scratch, &mut words);
+                Candidate { way, cost, programs: plans.iter().map(lower).collect() }
+            };
+            offers.into_iter().filter(is_usable).map(candidate).collect()
         });
         (Self { options: *options, candidates }, words)
     }
@@ -59,7 +62,7 @@ impl Plans {
         programs: usize,
     ) -> PlanArgs {
         let (signature, bytes) = (&call.signature, call.signature.bytes());
-        let staged = self.fastest(signature, |algorithm| !algorithm.is_zero_copy());
+        let staged = self.fastest(signature, |way| !way.is_zero_copy());
         let staged = &staged.programs[signature.root];
         let blocks = staged.blocks(bytes, self.options.max_blocks);
         let mut args = PlanArgs {
@@ -74,22 +77,24 @@ impl Plans {
         }
 
         let best = self.fastest(signature, |_| true);
-        if self.may_lend(call, best.algorithm) && self.lend(call, loans, &mut args.lent).is_some() {
+        if self.may_lend(call, best.way) && self.lend(call, loans, &mut args.lent).is_some() {
             args.direct = best.programs[signature.root].schedule(bytes, blocks, programs);
         }
         args
     }
 
-    fn fastest(&self, signature: &Signature, is_allowed: impl Fn(Algorithm) -> bool) -> &Candidate {
+    fn fastest(&self, signature: &Signature, is_allowed: impl Fn(Way) -> bool) -> &Candidate {
         let seconds = |candidate: &&Candidate| candidate.cost.seconds(signature.bytes());
+        let order = Order::allowed(signature, self.options.reducing_rings);
         (self.candidates[signature.collective as usize].iter())
-            .filter(|candidate| is_allowed(candidate.algorithm))
+            .filter(|candidate| is_allowed(candidate.way) && candidate.way.order() <= order)
             .min_by(|a, b| seconds(a).total_cmp(&seconds(b)))
             .expect("one shot serves every collective")
     }
 
     /// Scalars travel with a barrier that a zero-copy plan skips.
-    fn may_lend(&self, call: &Call, algorithm: Algorithm) -> bool {
+    fn may_lend(&self, call: &Call, way: Way) -> bool {
+        let Way::Plain(algorithm) = way else { return false };
         algorithm.is_zero_copy()
             && call.bias.is_none()
             && call.signature.reduction != Reduction::PreMulSum

@@ -118,8 +118,15 @@ mod tests {
     fn every_plan_fits_and_its_tiles_cover_the_chunk() {
         for (ranks, lanes) in [(1, 32), (2, 64), (3, 7), (8, 16), (17, 1), (64, 2)] {
             let (fabric, first_sequence, order_graphs) = (Fabric::Memory, 0, true);
-            let options =
-                Options { rank: 0, ranks, max_blocks: lanes, fabric, first_sequence, order_graphs };
+            let options = Options {
+                rank: 0,
+                ranks,
+                max_blocks: lanes,
+                fabric,
+                reducing_rings: false,
+                first_sequence,
+                order_graphs,
+            };
             let layout = Layout::new(&options);
             let pairs = Algorithm::ALL.into_iter().flat_map(|a| Collective::ALL.map(|c| (a, c)));
             for plan in

@@ -7,7 +7,7 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "snake_case")]
 #[value(rename_all = "snake_case")]
-pub(super) enum Operation {
+pub(crate) enum Operation {
     AllReduce,
     Reduce,
     ReduceScatter,
@@ -23,7 +23,7 @@ pub(super) enum Operation {
 
 impl Operation {
     /// `None` for the shift round a ring by sends and receives.
-    pub(super) fn collective(self) -> Option<Collective> {
+    pub(crate) fn collective(self) -> Option<Collective> {
         Some(match self {
             Self::AllReduce => Collective::AllReduce,
             Self::Reduce => Collective::Reduce,
@@ -46,9 +46,19 @@ impl Operation {
     }
 
     /// A size is that of the largest buffer of any rank.
-    pub(super) fn blocks_in_size(self, ranks: usize) -> usize {
+    pub(crate) fn blocks_in_size(self, ranks: usize) -> usize {
         let (inputs, outputs) = self.blocks(0, ranks, 0);
         inputs.max(outputs)
+    }
+
+    /// nccl-tests' factor from the algorithm's bandwidth to a link's.
+    pub(crate) fn bus_factor(self, ranks: usize) -> f64 {
+        let foreign_share = (ranks - 1) as f64 / ranks as f64;
+        match self {
+            Self::AllReduce => 2.0 * foreign_share,
+            Self::Reduce | Self::Broadcast | Self::Sendrecv => 1.0,
+            _ => foreign_share,
+        }
     }
 
     fn blocks(self, rank: usize, ranks: usize, root: usize) -> (usize, usize) {
@@ -111,15 +121,5 @@ impl Case {
             Operation::Sendrecv => (Some((rank + self.ranks - 1) % self.ranks), 0),
         };
         Origin { rank, block }
-    }
-
-    /// nccl-tests' factor from the algorithm's bandwidth to a link's.
-    pub(super) fn bus_factor(&self) -> f64 {
-        let foreign_share = (self.ranks - 1) as f64 / self.ranks as f64;
-        match self.operation {
-            Operation::AllReduce => 2.0 * foreign_share,
-            Operation::Reduce | Operation::Broadcast | Operation::Sendrecv => 1.0,
-            _ => foreign_share,
-        }
     }
 }

@@ -1,10 +1,10 @@
 //! `rccl bench`: times collectives as nccl-tests does, and checks every element.
 
-mod case;
+pub(crate) mod case;
 mod data;
 mod job;
 mod measure;
-mod options;
+pub(crate) mod options;
 mod table;
 
 use std::io::{self, Write};

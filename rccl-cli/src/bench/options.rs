@@ -155,7 +155,7 @@ impl Args {
     }
 }
 
-fn bytes(text: &str) -> Result<usize, String> {
+pub(crate) fn bytes(text: &str) -> Result<usize, String> {
     let upper = text.trim().to_ascii_uppercase();
     let number = upper.trim_end_matches(char::is_alphabetic);
     let shift = match upper[number.len()..].trim_end_matches("IB").trim_end_matches('B') {
@@ -171,7 +171,7 @@ fn bytes(text: &str) -> Result<usize, String> {
 }
 
 /// nccl-tests' name for a type.
-pub(super) fn datatype_name(datatype: DataType) -> &'static str {
+pub(crate) fn datatype_name(datatype: DataType) -> &'static str {
     match datatype {
         DataType::F16 => "half",
         DataType::F32 => "float",
@@ -183,15 +183,15 @@ pub(super) fn datatype_name(datatype: DataType) -> &'static str {
 }
 
 /// nccl-tests' name for an operator.
-pub(super) fn reduction_name(reduction: Reduction) -> String {
+pub(crate) fn reduction_name(reduction: Reduction) -> String {
     reduction.to_string().replace("premul", "mul")
 }
 
-fn datatypes(list: &str) -> Result<Vec<DataType>, String> {
+pub(crate) fn datatypes(list: &str) -> Result<Vec<DataType>, String> {
     choose(list, &DataType::ALL, |datatype| datatype_name(datatype).into())
 }
 
-fn reductions(list: &str) -> Result<Vec<Reduction>, String> {
+pub(crate) fn reductions(list: &str) -> Result<Vec<Reduction>, String> {
     choose(list, &Reduction::ALL, reduction_name)
 }
 

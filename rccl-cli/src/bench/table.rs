@@ -37,7 +37,7 @@ impl Timing {
         Self {
             time_us: seconds * 1e6,
             algbw_gb_s,
-            busbw_gb_s: algbw_gb_s * case.bus_factor(),
+            busbw_gb_s: algbw_gb_s * case.operation.bus_factor(case.ranks),
             wrong,
         }
     }

@@ -4,7 +4,7 @@ mod dot;
 mod json;
 mod svg;
 mod text;
-mod view;
+pub(crate) mod view;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -64,11 +64,11 @@ pub(crate) fn run(args: Args) -> Result<()> {
     Ok(out.flush()?)
 }
 
-fn title(file: &Path) -> String {
+pub(crate) fn title(file: &Path) -> String {
     file.file_name().unwrap_or_default().display().to_string()
 }
 
-fn settings() -> Settings {
+pub(crate) fn settings() -> Settings {
     let mut settings = Settings::default();
     for name in Settings::VARIABLES {
         let value = env::var_os(name).unwrap_or_default();

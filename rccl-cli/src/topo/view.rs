@@ -4,9 +4,9 @@ use rccl_topo::{
     CpuVendor, Dialect, Gpu, Link, LinkKind, NodeKind, Path, Port, Ring, Topology, Vacancy,
 };
 
-pub(super) struct View<'a> {
-    pub(super) name: String,
-    pub(super) topology: &'a Topology,
+pub(crate) struct View<'a> {
+    pub(crate) name: String,
+    pub(crate) topology: &'a Topology,
     /// By rank.
     pub(super) gpus: Vec<&'a Gpu>,
     /// By host and device number.
@@ -19,8 +19,8 @@ pub(super) struct View<'a> {
 }
 
 /// A node in words.
-pub(super) struct Label {
-    pub(super) title: String,
+pub(crate) struct Label {
+    pub(crate) title: String,
     pub(super) detail: String,
 }
 
@@ -30,7 +30,7 @@ pub(super) struct Colors(pub(super) &'static str, pub(super) &'static str);
 pub(super) const NARROW_COLOR: &str = "#d1242f";
 
 impl<'a> View<'a> {
-    pub(super) fn new(name: &str, topology: &'a Topology) -> Self {
+    pub(crate) fn new(name: &str, topology: &'a Topology) -> Self {
         let nodes = topology.nodes();
         let mut gpus: Vec<_> = topology.gpus().iter().collect();
         gpus.sort_by_key(|gpu| gpu.rank);
@@ -76,7 +76,7 @@ impl<'a> View<'a> {
         if self.topology.dialect() == Dialect::Nccl { "NVLinks" } else { "xGMI links" }
     }
 
-    pub(super) fn summary(&self) -> String {
+    pub(crate) fn summary(&self) -> String {
         let mut parts = vec![counted(self.gpus.len(), "GPU")];
         if self.gpus.len() > 1 {
             parts[0] += &format!(" ({})", self.topology.shape());
@@ -108,7 +108,7 @@ impl<'a> View<'a> {
         joined(self.gpus.iter().filter(|gpu| gpu.node == node).map(|gpu| gpu.rank), ", ")
     }
 
-    pub(super) fn label(&self, index: usize) -> Label {
+    pub(crate) fn label(&self, index: usize) -> Label {
         let node = &self.topology.nodes()[index];
         let (title, mut details): (String, Vec<String>) = match &node.kind {
             NodeKind::Cpu(cpu) => {
@@ -173,7 +173,7 @@ impl<'a> View<'a> {
 }
 
 /// A bandwidth with at most two decimals.
-pub(super) fn short(bw: f64) -> String {
+pub(crate) fn short(bw: f64) -> String {
     ((bw * 100.0).round() / 100.0).to_string()
 }
 

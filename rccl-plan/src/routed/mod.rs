@@ -6,7 +6,7 @@ mod router;
 use self::journey::{Journey, Parts};
 use self::router::Router;
 use crate::Collective::{self, *};
-use crate::{Algorithm, Cut, Estimate, Machine, Order, Plan, Signature, Wiring};
+use crate::{Algorithm, Cut, Order, Plan, Wiring};
 
 /// A way to run a collective on a node whose links are known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,47 +19,6 @@ pub enum Way {
     Chain,
     /// Running results, and then finished ones, go round the rings that fill the links.
     Rings,
-}
-
-/// A way that serves a collective on a machine.
-#[derive(Clone, Debug)]
-pub struct Offer {
-    /// Which it is.
-    pub way: Way,
-    /// What it costs with root 0.
-    pub estimate: Estimate,
-    /// The plans of the rank that asked, by root.
-    pub plans: Vec<Plan>,
-}
-
-impl Offer {
-    /// Every way that serves the collective. `rank` changes only the plans.
-    pub fn all(wiring: &Wiring, machine: &Machine, kind: Collective, rank: usize) -> Vec<Self> {
-        let offer = |way: Way| {
-            let mut first = way.plans(wiring, kind, 0)?;
-            let estimate = wiring.estimate(machine, &first);
-            let mut plans = vec![first.swap_remove(rank)];
-            for root in (1..wiring.ranks()).filter(|_| kind.has_root()) {
-                plans.push(match way {
-                    Way::Plain(algorithm) => algorithm.plan(kind, rank, wiring.ranks(), root)?,
-                    _ => way.plans(wiring, kind, root)?.swap_remove(rank),
-                });
-            }
-            Some(Self { way, estimate, plans })
-        };
-        Algorithm::ALL.map(Way::Plain).into_iter().chain(Way::ROUTED).filter_map(offer).collect()
-    }
-
-    /// The fastest of `offers` that serves any buffers, and that the call [allows](Order::allowed).
-    pub fn choose<'a>(offers: &'a [Self], signature: &Signature, reducing_rings: bool) -> &'a Self {
-        let allowed = Order::allowed(signature, reducing_rings);
-        let seconds = |offer: &Self| offer.estimate.cost.seconds(signature.bytes());
-        offers
-            .iter()
-            .filter(|offer| !offer.way.is_zero_copy() && offer.way.order() <= allowed)
-            .min_by(|a, b| seconds(a).total_cmp(&seconds(b)))
-            .expect("one-shot serves every call")
-    }
 }
 
 impl Way {

@@ -67,7 +67,7 @@ fn all_reduce(wiring: &Wiring, call: (DataType, Reduction), reducing_rings: bool
     let offers = Offer::all(wiring, &GPU, AllReduce, 0);
     let best = Offer::choose(&offers, &signature, reducing_rings);
     let ranks = wiring.ranks() as f64;
-    (best.way, 2.0 * (ranks - 1.0) / ranks / best.estimate.cost.per_byte / 1e9)
+    (best.way, 2.0 * (ranks - 1.0) / ranks / best.cost.per_byte / 1e9)
 }
 
 #[test]

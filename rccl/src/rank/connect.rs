@@ -3,7 +3,8 @@
 use rccl_bootstrap::Session;
 use rccl_device::gpu::Runtime;
 use rccl_device::{Gpu, Region};
-use rccl_plan::{Fabric, Machine};
+use rccl_plan::{Fabric, Machine, Wiring as Links};
+use rccl_topo::Topology;
 use rccl_transport_p2p::{Beacon, PeerMemory};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -130,11 +131,13 @@ impl Wirer<'_> {
         let terms = self.gather(&(blocks, place, obstacle))?;
         let fabric = FABRICS[terms.iter().map(|(_, place, _)| *place).fold(place, usize::max)];
         tracing::info!(target: "GRAPH", "{rank}: algorithms are chosen for the fabric {fabric:?}");
+        let (links, reducing_rings) = self.agree_on_links(topology, fabric)?;
         let options = gpu::Options {
             rank: rank.index,
             ranks: rank.size,
             max_blocks: terms.iter().map(|(blocks, ..)| *blocks).fold(blocks, usize::min),
             fabric,
+            reducing_rings,
             first_sequence,
             order_graphs: rank.settings.order_graphs,
         };
@@ -142,9 +145,19 @@ impl Wirer<'_> {
         let (transport, scratch) = self.gpu_scratch(gpu::scratch_bytes(&options), obstacle)?;
         let on_device = scratch.get(rank.index).filter(|_| transport == P2p.name());
         let bytes = on_device.map_or(0, Region::bytes);
-        let executor = gpu::Executor::new(gpu, &options, scratch)?;
+        let links = links.filter(|links| links.is_via_host() != (transport == P2p.name()));
+        let executor = gpu::Executor::new(gpu, &options, links.as_ref(), scratch)?;
         let bytes = bytes + executor.device_bytes();
         Ok((Box::new(executor), Wiring { transport, bytes, machine: gpu::machine(options.fabric) }))
+    }
+
+    /// The links to fit plans to, if all ranks see the same, and whether all allow reducing rings.
+    fn agree_on_links(&self, topology: &Topology, fabric: Fabric) -> Result<(Option<Links>, bool)> {
+        let links = Links::new(topology).ok().filter(|_| fabric != Fabric::Memory);
+        let own = links.as_ref().map(Links::fingerprint);
+        let views = self.gather(&(own, self.rank.settings.reducing_rings))?;
+        let is_agreed = views.iter().all(|view| view.0 == own);
+        Ok((links.filter(|_| is_agreed), views.iter().all(|view| view.1)))
     }
 
     fn for_host(&self) -> Result<Wired> {

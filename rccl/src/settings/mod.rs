@@ -20,7 +20,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 #[doc(hidden)]
-pub use self::parse::integer;
+pub use self::parse::{flag, integer};
 use self::sources::Assignments;
 pub use self::table::Setting;
 use self::table::TABLE;
@@ -65,6 +65,7 @@ pub(crate) struct Settings {
     pub(crate) shm_disabled: bool,
     pub(crate) sharing_expected: bool,
     pub(crate) order_graphs: bool,
+    pub(crate) reducing_rings: bool,
     pub(crate) cuda_queues: usize,
     pub(crate) hip_queues: usize,
     pub(crate) first_sequence: u64,
@@ -92,6 +93,7 @@ impl Settings {
             shm_disabled: false,
             sharing_expected: false,
             order_graphs: true,
+            reducing_rings: false,
             cuda_queues: 8,
             hip_queues: 4,
             first_sequence: 0,

@@ -16,7 +16,8 @@ pub(super) fn positive(text: &str) -> Option<NonZeroUsize> {
     NonZeroUsize::new(integer(text)?)
 }
 
-pub(super) fn flag(text: &str) -> Option<bool> {
+/// `1`, `true`, `yes` or `on`, or one of their opposites, in any case.
+pub fn flag(text: &str) -> Option<bool> {
     let is = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     let on = is(["1", "true", "yes", "on"]);
     (on || is(["0", "false", "no", "off"])).then_some(on)

@@ -239,6 +239,14 @@ pub(super) static TABLE: &[Setting] = &[
         apply: |s, v| flag(v).map(|ordered| s.order_graphs = ordered),
     },
     Setting {
+        name: "RCCL_REDUCING_RINGS",
+        takes: FLAG,
+        default: Some("0"),
+        help: "With 1 on every rank, float sums and products within a node that has no full mesh \
+               may take a faster order. Their last bits then depend on the size of the call.",
+        apply: |s, v| flag(v).map(|allowed| s.reducing_rings = allowed),
+    },
+    Setting {
         name: "NCCL_MULTI_RANK_GPU_ENABLE",
         takes: FLAG,
         default: Some("0"),
