@@ -38,6 +38,19 @@ impl DataType {
         }
     }
 
+    /// The type in which nodes exchange partial results.
+    pub const fn wire(self) -> Self {
+        match self {
+            Self::F8E4M3 | Self::F8E5M2 => Self::Bf16,
+            _ => self,
+        }
+    }
+
+    /// Whether its elements are integers.
+    pub const fn is_integer(self) -> bool {
+        matches!(self, Self::I8 | Self::U8 | Self::I32 | Self::U32 | Self::I64 | Self::U64)
+    }
+
     /// The name used in messages, such as `float32`.
     pub const fn name(self) -> &'static str {
         match self {

@@ -132,6 +132,36 @@ pub trait Receiver: Connector {
     unsafe fn receive(&mut self, parts: &[Span]);
 }
 
+/// What a link carries. The two kinds have links of their own, so neither holds up the other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Traffic {
+    Collectives,
+    Transfers,
+}
+
+/// Names a link. Its two ends give each other's rank, and the same traffic and lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub struct Route {
+    pub peer: usize,
+    pub traffic: Traffic,
+    /// Any number. Consecutive lanes take the NICs in turn.
+    pub lane: usize,
+}
+
+/// A rank's way to open links, each once. It never waits, not even for the peer to do the same.
+pub trait Dialer: Send + Sync {
+    /// The lanes that it takes to use every NIC between here and `peer`, which both ends agree on.
+    fn lanes(&self, peer: usize) -> usize;
+
+    /// Opens the end that sends.
+    fn sender(&self, route: Route) -> Result<Box<dyn Sender>, Error>;
+
+    /// Opens the end that receives.
+    fn receiver(&self, route: Route) -> Result<Box<dyn Receiver>, Error>;
+}
+
 /// One wait for any of several connectors.
 pub struct Sleep<'a> {
     descriptors: Vec<PollFd<'a>>,

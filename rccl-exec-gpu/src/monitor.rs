@@ -50,10 +50,9 @@ impl Monitor {
 
     /// Who the kernels have been waiting for.
     pub fn progress(&self) -> Progress {
-        let waits_for =
-            |peer: usize| self.read(offset_of!(Status, waiting) + 8 * peer).min(1) << peer;
+        let is_awaited = |peer: &usize| self.read(offset_of!(Status, waiting) + 8 * peer) != 0;
         Progress {
-            waiting_for: (0..MAX_RANKS).map(waits_for).sum(),
+            waiting_for: (0..MAX_RANKS).filter(is_awaited).collect(),
             sequence: self.read(offset_of!(Status, stalled_sequence)),
             call: self.signature(offset_of!(Status, stalled_call)).filter(|call| call.count > 0),
             stalls: self.read(offset_of!(Status, stalls)),

@@ -1,11 +1,14 @@
 //! Chooses algorithms, and keeps the plans that have been used.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use rccl_plan::{Algorithm, Collective, Cost, Fabric, Machine, Place, Plan, Signature};
+use rccl_plan::{
+    Algorithm, Cluster, Collective, Cost, Fabric, Machine, Menu, Network, Signature, Strategy,
+};
 
 use crate::direct::Reach;
-use crate::scratch::{LINE_PAIR, Layout};
+use crate::program::Program;
 
 /// The host, as the cost model sees it.
 pub const MACHINE: Machine =
@@ -13,19 +16,6 @@ pub const MACHINE: Machine =
 
 /// The host when the kernel does the reading, which pins each page first.
 const THROUGH_KERNEL: Machine = Machine { barrier: 2e-6, memory: 25e9, ..MACHINE };
-
-/// Zero-copy plans need tiles only so that an abort is noticed.
-const ZERO_COPY_TILE: usize = 256 << 10;
-
-/// A plan, fitted to the host.
-pub(crate) struct Program {
-    /// Each cell has been moved to the rank that writes it, and so next to that rank's flag.
-    pub(crate) plan: Plan,
-    /// The most cells that a rank writes.
-    pub(crate) cells: usize,
-    /// The longest tile.
-    pub(crate) tile: usize,
-}
 
 /// Finds a [`Program`] in its catalog.
 #[derive(Clone, Copy, Default)]
@@ -43,31 +33,47 @@ struct Candidate {
 /// Filled on first use, because 64 ranks have thousands of plans and a job needs few of them.
 pub(crate) struct Catalog {
     rank: usize,
-    ranks: usize,
-    candidates: [Vec<Candidate>; Collective::ALL.len()],
+    cluster: Arc<Cluster>,
     programs: Vec<Program>,
+    /// For one team.
+    candidates: [Vec<Candidate>; Collective::ALL.len()],
+    /// For several.
+    network: Network,
+    menus: [Option<Menu>; Collective::ALL.len()],
+    planned: HashMap<(Strategy, Collective, usize), Key>,
+    #[cfg(test)]
+    pub(crate) preferred: Option<Strategy>,
 }
 
 impl Catalog {
-    pub(crate) fn new(rank: usize, ranks: usize) -> Self {
-        Self { rank, ranks, candidates: Default::default(), programs: Vec::new() }
+    pub(crate) fn new(cluster: Arc<Cluster>, rank: usize, network: Network) -> Self {
+        let (programs, candidates, menus, planned) = Default::default();
+        Self {
+            rank,
+            cluster,
+            programs,
+            candidates,
+            network,
+            menus,
+            planned,
+            #[cfg(test)]
+            preferred: None,
+        }
     }
 
     pub(crate) fn program(&self, key: Key) -> &Program {
         &self.programs[key.0]
     }
 
-    /// The fastest algorithm, which is the same on every rank that passes the same arguments.
-    pub(crate) fn choose(
-        &mut self,
-        signature: &Signature,
-        reach: Reach,
-        in_place: bool,
-    ) -> (Algorithm, Key) {
+    /// The fastest plan, which is the same on every rank that passes the same arguments.
+    pub(crate) fn choose(&mut self, signature: &Signature, reach: Reach, in_place: bool) -> Key {
+        if self.cluster.has_links() {
+            return self.choose_strategy(signature);
+        }
         let Signature { collective, root, .. } = *signature;
         let candidates = &mut self.candidates[collective as usize];
         if candidates.is_empty() {
-            *candidates = Candidate::all(collective, self.ranks);
+            *candidates = Candidate::all(collective, self.cluster.ranks());
         }
         let seconds = |candidate: &Candidate| candidate.cost.seconds(signature.bytes());
         let best = (candidates.iter_mut())
@@ -75,11 +81,24 @@ impl Catalog {
             .filter(|candidate| !in_place || candidate.algorithm.allows_in_place(collective))
             .min_by(|a, b| seconds(a).total_cmp(&seconds(b)))
             .expect("one-shot serves every call");
-        let key = best.keys[root].get_or_insert_with(|| {
-            self.programs.push(Program::new(best.algorithm, signature, self.rank, self.ranks));
+        *best.keys[root].get_or_insert_with(|| {
+            self.programs.push(Program::local(best.algorithm, signature, &self.cluster, self.rank));
             Key(self.programs.len() - 1)
-        });
-        (best.algorithm, *key)
+        })
+    }
+
+    fn choose_strategy(&mut self, signature: &Signature) -> Key {
+        let Signature { collective, root, .. } = *signature;
+        let menu = self.menus[collective as usize]
+            .get_or_insert_with(|| Menu::new(&self.cluster, collective, &MACHINE, &self.network));
+        let strategy = menu.choose(signature.bytes());
+        #[cfg(test)]
+        let strategy =
+            self.preferred.filter(|way| way.serves(&self.cluster, collective)).unwrap_or(strategy);
+        *self.planned.entry((strategy, collective, root)).or_insert_with(|| {
+            self.programs.push(Program::linked(strategy, signature, &self.cluster, self.rank));
+            Key(self.programs.len() - 1)
+        })
     }
 }
 
@@ -101,37 +120,12 @@ impl Candidate {
     }
 }
 
-impl Program {
-    #[cold]
-    fn new(algorithm: Algorithm, signature: &Signature, rank: usize, ranks: usize) -> Self {
-        let plan = |rank| {
-            let plan = algorithm.plan(signature.collective, rank, ranks, signature.root);
-            plan.expect("an algorithm that has a cost has a plan")
-        };
-        let (mut moved, mut cells) = (HashMap::new(), 0);
-        for writer in 0..ranks {
-            let targets = plan(writer).steps.into_iter().flat_map(|step| step.targets);
-            for (index, cell) in targets.filter(|to| matches!(to, Place::Cell { .. })).enumerate() {
-                moved.insert(cell, Place::Cell { rank: writer, index });
-                cells = cells.max(index + 1);
-            }
-        }
-        let mut plan = plan(rank);
-        for step in &mut plan.steps {
-            for place in step.sources.iter_mut().chain(&mut step.targets) {
-                *place = *moved.get(place).unwrap_or(place);
-            }
-        }
-        let share = Layout::new(ranks).cell_bytes.checked_div(cells);
-        Self { plan, cells, tile: share.map_or(ZERO_COPY_TILE, |share| share - share % LINE_PAIR) }
-    }
-}
-
 #[cfg(test)]
 impl Catalog {
     /// Makes `algorithm` win wherever it may run.
     pub(crate) fn prefer(&mut self, algorithm: Algorithm) {
-        self.candidates = Collective::ALL.map(|collective| Candidate::all(collective, self.ranks));
+        self.candidates =
+            Collective::ALL.map(|collective| Candidate::all(collective, self.cluster.ranks()));
         for candidate in self.candidates.iter_mut().flatten() {
             if candidate.algorithm == algorithm {
                 candidate.cost = Cost { latency: 0.0, per_byte: 0.0 };

@@ -8,6 +8,8 @@ use rccl_plan::{Call, Fault, Scalar, Signature};
 
 use crate::catalog::{Catalog, Key};
 use crate::direct::{Direct, Reach, Unread};
+use crate::links::{Links, call_tag};
+use crate::mail::Mail;
 use crate::protocol::{Barrier, Loan, Node, Ranks};
 use crate::round::{Round, Tiling, Workspace};
 use crate::scratch::Scratch;
@@ -24,6 +26,8 @@ struct Running {
     arrivals: u32,
     /// A peer whose buffers we could not read, and for whose fate we wait.
     gone: Option<usize>,
+    /// Whether the team has yet to reach the latest barrier.
+    at_barrier: bool,
 }
 
 pub(crate) struct Collectives {
@@ -33,28 +37,40 @@ pub(crate) struct Collectives {
     pub(crate) catalog: Catalog,
     barrier: Barrier,
     running: Option<Running>,
-    /// By rank, for a pre-multiplied sum.
+    /// By seat, for a pre-multiplied sum.
     scalars: Vec<u64>,
+    /// The size of the communicator.
+    ranks: usize,
     space: Workspace,
 }
 
 impl Collectives {
-    pub(crate) fn new(options: &Options, scratch: &Scratch) -> Self {
+    pub(crate) fn new(options: &Options, scratch: &Scratch, links: Links) -> Self {
         Self {
             sequence: options.first_sequence,
             direct: Direct::new(scratch, &options.peer_memory),
-            catalog: Catalog::new(options.rank, options.ranks),
+            catalog: Catalog::new(options.cluster.clone(), options.rank, options.network),
             barrier: Barrier::default(),
             running: None,
-            scalars: vec![0; options.ranks],
-            space: Workspace::new(options.ranks),
+            scalars: vec![0; scratch.ranks()],
+            ranks: options.cluster.ranks(),
+            space: Workspace::new(Mail::new(links)),
         }
+    }
+
+    pub(crate) fn links(&self) -> &Links {
+        &self.space.mail.links
+    }
+
+    pub(crate) fn hang_up(&mut self) {
+        self.space.mail.links.hang_up();
     }
 
     /// Does the next round of `call`, if the peers are ready for it.
     ///
     /// # Safety
-    /// The call's addresses are valid, and it is passed again until it is done or has failed.
+    /// The call's addresses are valid, and it is passed again until it is done or has failed. After
+    /// a failure they stay valid until [`Self::hang_up`].
     pub(crate) unsafe fn advance(
         &mut self,
         scratch: &Scratch,
@@ -64,22 +80,18 @@ impl Collectives {
             // SAFETY: the caller's contract.
             None => unsafe { self.begin(scratch, call) },
             Some(mut running) => {
-                let missing =
-                    running.gone.map_or_else(|| self.barrier.missing(scratch), Ranks::only);
-                if missing != Ranks::NONE {
+                let missing = self.meet(scratch, call, &mut running)?;
+                let links = &mut self.space.mail.links;
+                let moved = !links.is_idle() && links.poll()?;
+                if missing != Ranks::NONE || !links.is_idle() {
                     self.running = Some(running);
-                    return Ok(Status::Waiting(missing));
-                }
-                if running.arrivals == 1 {
-                    self.compare_calls(scratch, &call.signature)?;
-                    if running.zero_copy {
-                        running = self.settle(scratch, call);
-                    }
+                    return Ok(if moved { Status::Moved } else { Status::Waiting(missing) });
                 }
                 running
             }
         };
-        // SAFETY: the caller's contract, and the peers have finished the round before.
+        // SAFETY: the caller's contract, the team has finished the round before, and the links
+        // are idle.
         match unsafe { self.run_round(scratch, call, &running) } {
             Ok(()) => running.round += 1,
             Err(Unread::Gone(peer)) => running.gone = Some(peer),
@@ -93,10 +105,32 @@ impl Collectives {
         if running.gone.is_none() && scratch.ranks() > 1 {
             // The count skips 0, which the flags start with, and 1, which marks the first barrier.
             running.arrivals = running.arrivals.checked_add(1).unwrap_or(2);
+            running.at_barrier = true;
             self.barrier.arrive(scratch, self.sequence << 32 | u64::from(running.arrivals));
         }
         self.running = Some(running);
         Ok(Status::Moved)
+    }
+
+    /// The seats that the next round still waits for.
+    fn meet(
+        &mut self,
+        scratch: &Scratch,
+        call: &Call,
+        running: &mut Running,
+    ) -> Result<Ranks, Fault> {
+        if !running.at_barrier {
+            return Ok(running.gone.map_or(Ranks::NONE, Ranks::only));
+        }
+        let missing = self.barrier.missing(scratch);
+        running.at_barrier = missing != Ranks::NONE;
+        if !running.at_barrier && running.arrivals == 1 {
+            self.compare_calls(scratch, &call.signature)?;
+            if running.zero_copy {
+                *running = self.settle(scratch, call);
+            }
+        }
+        Ok(missing)
     }
 
     /// Shows the call to the peers, who will see it at the first barrier.
@@ -117,7 +151,7 @@ impl Collectives {
             _ => 0,
         };
         self.scalars[scratch.rank()] = scalar;
-        let running = self.choose(scratch, call, self.direct.hope(), false);
+        let running = self.choose(call, self.direct.hope(), false);
         if scratch.ranks() > 1 {
             let header = scratch.header(scratch.rank(), self.barrier.writing());
             for (word, value) in header.signature.iter().zip(signature.encode()) {
@@ -131,23 +165,24 @@ impl Collectives {
         running
     }
 
-    fn choose(&mut self, scratch: &Scratch, call: &Call, reach: Reach, in_place: bool) -> Running {
-        let (algorithm, key) = self.catalog.choose(&call.signature, reach, in_place);
-        let tiling = Tiling::new(self.catalog.program(key), call, scratch);
-        let zero_copy = algorithm.is_zero_copy();
-        Running { key, tiling, zero_copy, round: 0, arrivals: 0, gone: None }
+    fn choose(&mut self, call: &Call, reach: Reach, in_place: bool) -> Running {
+        let key = self.catalog.choose(&call.signature, reach, in_place);
+        let program = self.catalog.program(key);
+        let (tiling, zero_copy) = (Tiling::new(program, call), program.zero_copy);
+        Running { key, tiling, zero_copy, round: 0, arrivals: 0, gone: None, at_barrier: false }
     }
 
     /// Nothing that a peer has written is used before this has passed.
     fn compare_calls(&mut self, scratch: &Scratch, ours: &Signature) -> Result<(), Fault> {
-        for peer in scratch.peers().iter() {
-            let header = scratch.header(peer, self.barrier.reading());
+        for seat in scratch.peers().iter() {
+            let header = scratch.header(seat, self.barrier.reading());
             let theirs = header.signature.each_ref().map(|word| word.load(Relaxed));
             if theirs != ours.encode() {
                 let theirs = Signature::decode(theirs).expect("a peer posts an encoded signature");
-                return Err(Fault::Mismatch { peer, sequence: self.sequence, ours: *ours, theirs });
+                let (peer, sequence) = (scratch.member(seat), self.sequence);
+                return Err(Fault::Mismatch { peer, sequence, ours: *ours, theirs });
             }
-            self.scalars[peer] = header.scalar.load(Relaxed);
+            self.scalars[seat] = header.scalar.load(Relaxed);
         }
         Ok(())
     }
@@ -155,12 +190,12 @@ impl Collectives {
     /// Chooses again, now that every rank's offer is known.
     fn settle(&mut self, scratch: &Scratch, call: &Call) -> Running {
         let (reach, in_place) = self.direct.settle(scratch, self.barrier.reading());
-        let running = self.choose(scratch, call, reach, in_place);
+        let running = self.choose(call, reach, in_place);
         Running { round: running.zero_copy.into(), arrivals: 1, ..running }
     }
 
     /// # Safety
-    /// The call's addresses are valid, and every rank has finished the round before.
+    /// The call's addresses are valid, the team has finished the round before, and the links are idle.
     unsafe fn run_round(
         &mut self,
         scratch: &Scratch,
@@ -168,18 +203,24 @@ impl Collectives {
         running: &Running,
     ) -> Result<(), Unread> {
         let Signature { datatype, reduction, .. } = call.signature;
-        let (ranks, scalars) = (scratch.ranks(), &self.scalars[..]);
+        let (ranks, scalars) = (self.ranks, &self.scalars[..]);
         let reducer = Reducer { datatype, fp8: Fp8Format::Ocp, reduction, ranks, scalars };
         let (tiling, barrier, direct) = (&running.tiling, &self.barrier, &self.direct);
-        let round = Round { call, tiling, reducer, scratch, barrier, direct };
-        let steps = &self.catalog.program(running.key).plan.steps;
+        let program = self.catalog.program(running.key);
+        let round = Round { call, program, tiling, reducer, scratch, barrier, direct };
         // SAFETY: the caller's contract, and the loan where the plan names peers' buffers.
-        let mut run = || unsafe { round.run(steps, running.round, &mut self.space) };
+        let mut run = || unsafe { round.run(running.round, &mut self.space) };
         // Outside these rounds a peer may have left the call, and given up a later one.
         if running.zero_copy && (1..tiling.rounds - 1).contains(&running.round) {
-            Loan::borrow(scratch, run).map_err(Unread::Gone)?
-        } else {
-            run()
+            return Loan::borrow(scratch, run).map_err(Unread::Gone)?;
         }
+        run()?;
+        if scratch.ranks() == ranks {
+            return Ok(());
+        }
+        round.prepare_mail(running.round, &mut self.space.mail);
+        let tag = call_tag(self.sequence, &call.signature, scalars[scratch.rank()]);
+        // SAFETY: the next round waits for these messages, and the last has none.
+        unsafe { self.space.mail.dispatch(tag) }.map_err(Unread::Failed)
     }
 }

@@ -3,12 +3,17 @@
 //! An [`Executor`] is one rank's state machine, which never blocks. [`run`] drives any number of
 //! them on the calling thread, and waits when none can move. A [`Monitor`] ends such a wait from
 //! another thread. An executor cannot tell a dead peer from a slow one: its owner has to say.
+//!
+//! Ranks of one team meet in shared scratch memory. To other teams, the same thread drives links.
 
 mod catalog;
 mod collectives;
 mod direct;
+mod links;
+mod mail;
 mod monitor;
 mod patience;
+mod program;
 mod protocol;
 mod round;
 mod scratch;
@@ -23,10 +28,12 @@ use std::time::Duration;
 pub use catalog::MACHINE;
 pub use monitor::Monitor;
 use rccl_device::Region;
-use rccl_plan::{Fault, MAX_NODE_RANKS, Work};
+use rccl_device::link::{Dialer, Sleep, Traffic};
+use rccl_plan::{Cluster, Fault, MAX_NODE_RANKS, Network, Work};
 use rccl_transport_p2p::PeerMemory;
 
 use self::collectives::Collectives;
+use self::links::Links;
 use self::patience::Patience;
 use self::protocol::{Bell, Node, Ranks};
 use self::scratch::{Layout, Scratch};
@@ -34,26 +41,31 @@ use self::transfers::Transfers;
 
 /// A sleeper looks up this often, to keep its list of missing ranks current.
 const SLEEP: Duration = Duration::from_millis(50);
-/// A thread can listen to one bell only, so with several executors it looks up far more often.
+/// A thread can listen to one bell or to links, so if it needs more it looks up far more often.
 const NAP: Duration = Duration::from_micros(200);
 
-/// One rank's place in its node.
-#[derive(Clone, Debug, Default)]
+/// One rank's place in its communicator.
+#[derive(Clone)]
 pub struct Options {
-    /// This rank, counted within the node.
+    /// This rank.
     pub rank: usize,
-    /// From 1 to [`MAX_NODE_RANKS`].
-    pub ranks: usize,
+    /// Its team has at most [`MAX_NODE_RANKS`].
+    pub cluster: Arc<Cluster>,
+    /// Leads to the other teams, if there are any.
+    pub dialer: Option<Arc<dyn Dialer>>,
+    /// What the cost model assumes about that way, the same on every rank.
+    pub network: Network,
     /// The number of the first collective, the same on every rank.
     pub first_sequence: u64,
-    /// By rank, the peers whose buffers this rank may read. Large calls skip the scratch memory
-    /// if every rank can read all others, which they find out by themselves. Empty means none.
+    /// By rank, the peers whose buffers this rank may read. Large calls of a lone team skip the
+    /// scratch memory if every rank can read all others, which they find out by themselves.
+    /// Empty means none.
     pub peer_memory: Vec<Option<PeerMemory>>,
 }
 
-/// The size of each rank's scratch memory. One rank alone needs none.
-pub fn scratch_bytes(options: &Options) -> usize {
-    Layout::new(options.ranks).bytes()
+/// The size of the scratch memory of each rank in the team of `rank`. A team of one needs none.
+pub fn scratch_bytes(cluster: &Cluster, rank: usize) -> usize {
+    Layout::new(cluster, rank).bytes()
 }
 
 /// What came of an attempt to move on.
@@ -61,6 +73,7 @@ pub fn scratch_bytes(options: &Options) -> usize {
 enum Status {
     Done,
     Moved,
+    /// For these seats of the team, and for any message that is under way.
     Waiting(Ranks),
 }
 
@@ -73,24 +86,37 @@ pub struct Executor {
     /// The index of the current call in the work that is being run.
     call: usize,
     status: Status,
+    /// Whether the monitor shows a wait.
+    stalled: bool,
 }
 
 impl Executor {
-    /// `scratch` holds every rank's [`scratch_bytes`] of fresh host memory, by rank.
+    /// `scratch` holds [`scratch_bytes`] of fresh host memory for each rank of the team, in order.
     ///
     /// # Panics
     /// If the options are out of range, or the scratch does not fit them.
     pub fn new(options: &Options, scratch: Vec<Region>) -> Self {
-        assert!(options.rank < options.ranks && options.ranks <= MAX_NODE_RANKS, "{options:?}");
-        let scratch = Arc::new(Scratch::new(options.rank, options.ranks, scratch));
+        let Options { rank, cluster, dialer, .. } = options;
+        assert!(cluster.team(*rank).len() <= MAX_NODE_RANKS, "the team is too large");
+        assert!(dialer.is_some() || !cluster.has_links(), "several teams need a dialer");
+        let scratch = Arc::new(Scratch::new(cluster, *rank, scratch));
+        let monitor = Monitor::new(Arc::clone(&scratch), options.first_sequence);
+        let links = |traffic| Links::new(dialer.clone(), traffic, monitor.clone());
         Self {
-            monitor: Monitor::new(Arc::clone(&scratch), options.first_sequence),
-            collectives: Collectives::new(options, &scratch),
-            transfers: Transfers::new(options.ranks),
+            collectives: Collectives::new(options, &scratch, links(Traffic::Collectives)),
+            transfers: Transfers::new(&scratch, links(Traffic::Transfers)),
+            monitor,
             scratch,
             call: 0,
             status: Status::Done,
+            stalled: false,
         }
+    }
+
+    /// Closes the links for good, which shows the other teams that nothing more will come.
+    pub fn hang_up(&mut self) {
+        self.collectives.hang_up();
+        self.transfers.remote.links.hang_up();
     }
 
     /// A handle for other threads.
@@ -126,14 +152,21 @@ pub unsafe fn run(batches: &mut [Batch<'_>]) {
     while let Some(first) = batches.iter().position(Batch::is_unfinished) {
         let mut moved = advance(batches);
         if !moved && !patience.pause() {
-            batches.iter().for_each(Batch::show_stall);
-            batches[first].bell().arm();
-            moved = advance(batches);
-            if !moved {
-                let alone = !batches[first + 1..].iter().any(Batch::is_unfinished);
-                batches[first].bell().sleep(if alone { SLEEP } else { NAP });
+            batches.iter_mut().for_each(Batch::show_stall);
+            if batches.iter().all(|batch| batch.links().is_idle()) {
+                batches[first].bell().arm();
+                moved = advance(batches);
+                if !moved {
+                    let alone = !batches[first + 1..].iter().any(Batch::is_unfinished);
+                    batches[first].bell().sleep(if alone { SLEEP } else { NAP });
+                }
+                batches[first].bell().disarm();
+            } else {
+                let misses_a_bell = batches.iter().any(Batch::needs_bell);
+                let mut sleep = Sleep::new(if misses_a_bell { NAP } else { SLEEP });
+                batches.iter().for_each(|batch| batch.links().watch(&mut sleep));
+                sleep.wait();
             }
-            batches[first].bell().disarm();
         }
         if moved {
             patience = Patience::default();
@@ -145,7 +178,7 @@ impl Batch<'_> {
     fn begin(&mut self) {
         let executor = &mut *self.executor;
         executor.call = 0;
-        executor.transfers.begin(self.work.transfers);
+        executor.transfers.begin(&executor.scratch, &self.work);
         executor.status = if executor.fault().is_some() { Status::Done } else { Status::Moved };
     }
 
@@ -167,10 +200,11 @@ impl Batch<'_> {
         executor.status = status.unwrap_or_else(|fault| {
             executor.collectives.direct.withdraw(&executor.scratch);
             executor.monitor.record(fault);
+            executor.hang_up();
             Status::Done
         });
         let moved = !matches!(executor.status, Status::Waiting(_));
-        if moved {
+        if moved && std::mem::take(&mut executor.stalled) {
             executor.monitor.end_stall();
         }
         moved
@@ -194,8 +228,8 @@ impl Batch<'_> {
             }
         };
         match status {
-            Status::Waiting(peers) => match peers.iter().find(|&peer| departed.contains(peer)) {
-                Some(peer) => Err(Fault::Departed { peer }),
+            Status::Waiting(peers) => match peers.iter().find(|&seat| departed.contains(seat)) {
+                Some(seat) => Err(Fault::Departed { peer: scratch.member(seat) }),
                 None => Ok(status),
             },
             Status::Done if *call < calls.len() => {
@@ -212,11 +246,29 @@ impl Batch<'_> {
         scratch.bell(scratch.rank())
     }
 
-    fn show_stall(&self) {
-        let Executor { monitor, collectives, call, status, .. } = &*self.executor;
-        if let Status::Waiting(peers) = *status {
+    fn is_in_collective(&self) -> bool {
+        self.executor.call < self.work.calls.len()
+    }
+
+    /// The links that the work is using now.
+    fn links(&self) -> &Links {
+        let Executor { collectives, transfers, .. } = &*self.executor;
+        if self.is_in_collective() { collectives.links() } else { &transfers.remote.links }
+    }
+
+    /// Whether the team alone can let the work move on. A round needs all its messages too.
+    fn needs_bell(&self) -> bool {
+        matches!(self.executor.status, Status::Waiting(seats) if seats != Ranks::NONE)
+            && (!self.is_in_collective() || self.links().is_idle())
+    }
+
+    fn show_stall(&mut self) {
+        let Executor { scratch, monitor, collectives, call, status, .. } = &*self.executor;
+        if let Status::Waiting(seats) = *status {
+            let peers = seats.iter().map(|seat| scratch.member(seat)).chain(self.links().awaited());
             let signature = self.work.calls.get(*call).map(|call| call.signature);
             monitor.show_stall(peers, collectives.sequence, signature);
+            self.executor.stalled = true;
         }
     }
 }

@@ -1,15 +1,16 @@
 //! What other threads can tell a running executor, and learn from it.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, fence};
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeSet;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rccl_plan::{Fault, Progress, Signature};
 
 use crate::protocol::{Node, Ranks};
 use crate::scratch::Scratch;
 
-/// Watches and stops an [`Executor`](crate::Executor) from any thread. No method blocks.
+/// Watches and stops an [`Executor`](crate::Executor) from any thread. No method waits for its work.
 /// It keeps the scratch memory mapped.
 #[derive(Clone, Debug)]
 pub struct Monitor(Arc<Shared>);
@@ -18,29 +19,19 @@ pub struct Monitor(Arc<Shared>);
 struct Shared {
     scratch: Arc<Scratch>,
     aborted: AtomicBool,
+    /// The seats of the team.
     departed: AtomicU64,
+    /// The ranks of other teams, and whether there are any.
+    departed_remotely: (Mutex<BTreeSet<usize>>, AtomicBool),
     fault: OnceLock<Fault>,
-    waiting_for: AtomicU64,
-    stalls: AtomicU64,
-    sequence: AtomicU64,
-    call: [AtomicU64; 2],
+    progress: Mutex<Progress>,
 }
-
-/// Decodes to no signature.
-const NO_CALL: [u64; 2] = [u64::MAX; 2];
 
 impl Monitor {
     pub(crate) fn new(scratch: Arc<Scratch>, sequence: u64) -> Self {
-        Self(Arc::new(Shared {
-            scratch,
-            aborted: false.into(),
-            departed: 0.into(),
-            fault: OnceLock::new(),
-            waiting_for: 0.into(),
-            stalls: 0.into(),
-            sequence: sequence.into(),
-            call: NO_CALL.map(AtomicU64::new),
-        }))
+        let (aborted, departed, departed_remotely, fault) = Default::default();
+        let progress = Mutex::new(Progress { sequence, ..Progress::default() });
+        Self(Arc::new(Shared { scratch, aborted, departed, departed_remotely, fault, progress }))
     }
 
     /// Makes unfinished and later work end with [`Fault::Aborted`]. It needs no peer.
@@ -51,26 +42,23 @@ impl Monitor {
 
     /// Says that `peer` will do nothing more. Work that needs more ends with [`Fault::Departed`].
     pub fn depart(&self, peer: usize) {
-        self.0.departed.fetch_or(Ranks::only(peer).0, Release);
-        self.wake();
+        if let Some(seat) = self.0.scratch.seat(peer) {
+            self.0.departed.fetch_or(Ranks::only(seat).0, Release);
+            return self.wake();
+        }
+        let (ranks, any) = &self.0.departed_remotely;
+        lock(ranks).insert(peer);
+        any.store(true, Release);
     }
 
     /// Why work has been given up, if any has.
     pub fn fault(&self) -> Option<Fault> {
-        self.0.fault.get().copied()
+        self.0.fault.get().cloned()
     }
 
-    /// The wait that the executor is in. If it is in none, `waiting_for` is 0.
+    /// The wait that the executor is in. If it is in none, `waiting_for` is empty.
     pub fn progress(&self) -> Progress {
-        let shared = &*self.0;
-        let stalls = shared.stalls.load(Acquire);
-        let waiting_for = shared.waiting_for.load(Acquire);
-        let sequence = shared.sequence.load(Relaxed);
-        let call = Signature::decode(shared.call.each_ref().map(|word| word.load(Relaxed)));
-        fence(Acquire);
-        // If another wait has begun meanwhile, the words may be a mix of both.
-        let waiting_for = if shared.stalls.load(Relaxed) == stalls { waiting_for } else { 0 };
-        Progress { waiting_for, sequence, call, stalls }
+        lock(&self.0.progress).clone()
     }
 
     fn wake(&self) {
@@ -84,8 +72,15 @@ impl Monitor {
         self.0.aborted.load(Acquire)
     }
 
+    /// The seats of the team that are empty.
     pub(crate) fn departed(&self) -> Ranks {
         Ranks(self.0.departed.load(Acquire))
+    }
+
+    /// For a rank of another team.
+    pub(crate) fn has_departed(&self, peer: usize) -> bool {
+        let (ranks, any) = &self.0.departed_remotely;
+        any.load(Acquire) && lock(ranks).contains(&peer)
     }
 
     pub(crate) fn record(&self, fault: Fault) {
@@ -93,21 +88,26 @@ impl Monitor {
     }
 
     /// Shows a wait, or brings its ranks up to date.
-    pub(crate) fn show_stall(&self, waiting_for: Ranks, sequence: u64, call: Option<Signature>) {
-        let shared = &*self.0;
-        if shared.waiting_for.load(Relaxed) == 0 {
-            shared.stalls.fetch_add(1, Release);
-            fence(Release);
-            shared.sequence.store(sequence, Relaxed);
-            for (word, value) in shared.call.iter().zip(call.map_or(NO_CALL, |call| call.encode()))
-            {
-                word.store(value, Relaxed);
-            }
-        }
-        shared.waiting_for.store(waiting_for.0, Release);
+    pub(crate) fn show_stall(
+        &self,
+        peers: impl Iterator<Item = usize>,
+        sequence: u64,
+        call: Option<Signature>,
+    ) {
+        let mut progress = lock(&self.0.progress);
+        progress.stalls += u64::from(progress.waiting_for.is_empty());
+        (progress.sequence, progress.call) = (sequence, call);
+        progress.waiting_for.clear();
+        progress.waiting_for.extend(peers);
+        progress.waiting_for.sort_unstable();
+        progress.waiting_for.dedup();
     }
 
     pub(crate) fn end_stall(&self) {
-        self.0.waiting_for.store(0, Relaxed);
+        lock(&self.0.progress).waiting_for.clear();
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

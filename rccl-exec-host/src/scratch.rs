@@ -7,6 +7,7 @@
 use std::sync::atomic::AtomicU64;
 
 use rccl_device::Region;
+use rccl_plan::Cluster;
 
 use crate::protocol::{Bell, Loan, Node, Ranks, Ring};
 
@@ -39,7 +40,10 @@ pub(crate) struct SlotHeader {
     pub(crate) bytes: AtomicU64,
 }
 
-/// The sizes of the parts, which depend on nothing but the number of ranks.
+/// The room for cells where there are links. Teams of every size must cut a call alike.
+pub(crate) const LINKED_CELL_BYTES: usize = 2 << 20;
+
+/// The sizes of the parts, which are the same throughout a team.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
     ranks: usize,
@@ -50,9 +54,11 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub(crate) fn new(ranks: usize) -> Self {
+    pub(crate) fn new(cluster: &Cluster, rank: usize) -> Self {
+        let ranks = cluster.team(rank).len();
         // A round should stay in a core's own cache, but a barrier costs more with more ranks.
-        let cell_bytes = (ranks * (64 << 10)).min(1 << 20);
+        let alone = (ranks * (64 << 10)).min(1 << 20);
+        let cell_bytes = if cluster.has_links() { LINKED_CELL_BYTES } else { alone };
         Self { ranks, cell_bytes, slot_bytes: if ranks <= 16 { 32 << 10 } else { 8 << 10 } }
     }
 
@@ -74,21 +80,35 @@ impl Layout {
     }
 }
 
-/// Every rank's scratch, as one rank has mapped it.
+/// The scratch of a team, as one rank has mapped it. It counts ranks by their *seats* in the team.
 #[derive(Debug)]
 pub(crate) struct Scratch {
     pub(crate) layout: Layout,
     rank: usize,
     peers: Ranks,
+    /// By seat, the ranks in the communicator.
+    members: Vec<usize>,
     regions: Vec<Region>,
 }
 
 impl Scratch {
-    pub(crate) fn new(rank: usize, ranks: usize, regions: Vec<Region>) -> Self {
-        let layout = Layout::new(ranks);
+    pub(crate) fn new(cluster: &Cluster, rank: usize, regions: Vec<Region>) -> Self {
+        let (layout, members) = (Layout::new(cluster, rank), cluster.team(rank).to_vec());
+        let (rank, ranks) = (members.partition_point(|&member| member < rank), members.len());
         assert!(ranks == 1 || regions.len() == ranks, "each rank has one scratch region");
         assert!(regions.iter().all(|region| region.bytes() >= layout.bytes()), "scratch is short");
-        Self { layout, rank, peers: (0..ranks).filter(|&peer| peer != rank).collect(), regions }
+        let peers = (0..ranks).filter(|&peer| peer != rank).collect();
+        Self { layout, rank, peers, members, regions }
+    }
+
+    /// The rank in `seat`.
+    pub(crate) fn member(&self, seat: usize) -> usize {
+        self.members[seat]
+    }
+
+    /// The seat of `rank`, if it is in the team.
+    pub(crate) fn seat(&self, rank: usize) -> Option<usize> {
+        self.members.binary_search(&rank).ok()
     }
 
     pub(crate) fn ranks(&self) -> usize {

@@ -136,7 +136,7 @@ pub struct Call {
 }
 
 /// Which way a [`Transfer`] goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Direction {
     Send,

@@ -1,9 +1,11 @@
 //! What an executor can say about work that has stopped or stalled.
 
+use rccl_device::link;
+
 use crate::Signature;
 
 /// Why an executor gave up. It is final: later work ends at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Fault {
     /// It was told to.
@@ -16,13 +18,15 @@ pub enum Fault {
     Departed { peer: usize },
     /// Reading straight from the buffer of `peer` failed with the system's error `errno`.
     Unreadable { peer: usize, errno: i32 },
+    /// The link to `peer` has failed, though nothing says that the peer has.
+    Link { peer: usize, cause: link::Error },
 }
 
 /// How far an executor has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
-    /// The ranks that it has been waiting for, for more than a moment, one bit each.
-    pub waiting_for: u64,
+    /// The ranks that it has been waiting for, for more than a moment, in order.
+    pub waiting_for: Vec<usize>,
     /// The collectives that it had finished when that wait began.
     pub sequence: u64,
     /// The collective that waits, or `None` if sends and receives do.

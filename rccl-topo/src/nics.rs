@@ -1,8 +1,6 @@
 //! Which port carries a rank's traffic, and which GPU drives it.
 
-use crate::{
-    CrossNic, Dialect, Direction, Gpu, NetdevsPolicy, Path, PathType, Port, PxnLevel, Topology,
-};
+use crate::{CrossNic, Dialect, Direction, Gpu, Path, PathType, Port, PxnLevel, Topology};
 
 /// How a rank reaches a peer on another host.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,11 +103,7 @@ impl Topology {
         let pool = self.nearest_ports(gpu);
         let Some(&first) = pool.first() else { return pool };
         let (ports, sharers) = (pool.len(), self.choice.sharers[first].len());
-        let width = match self.settings.netdevs_policy {
-            NetdevsPolicy::Auto => ports.div_ceil(sharers),
-            NetdevsPolicy::All => ports,
-            NetdevsPolicy::Max(most) => ports.min(most.get()),
-        };
+        let width = self.settings.netdevs_policy.width(ports, sharers);
         let mut start = match self.dialect() {
             Dialect::Rccl => gpu.dev,
             Dialect::Nccl => gpu.dev % sharers,

@@ -18,6 +18,17 @@ pub enum NetdevsPolicy {
     Max(NonZeroUsize),
 }
 
+impl NetdevsPolicy {
+    /// How many of a pool of `ports` each of its `sharers` uses.
+    pub fn width(self, ports: usize, sharers: usize) -> usize {
+        match self {
+            Self::Auto => ports.div_ceil(sharers),
+            Self::All => ports,
+            Self::Max(most) => ports.min(most.get()),
+        }
+    }
+}
+
 /// Whether the two ends of a connection may be on different rails.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]

@@ -29,6 +29,9 @@ pub(crate) trait Executor: Send {
     /// Whether a captured graph may still use its memory.
     fn has_graphs(&self) -> bool;
 
+    /// Closes its links, when it has no work left and will get none.
+    fn hang_up(&mut self) {}
+
     /// Stops and frees it, waiting at most `limit`.
     fn close(self: Box<Self>, limit: Duration);
 }
@@ -124,6 +127,10 @@ impl Executor for host::Executor {
 
     fn has_graphs(&self) -> bool {
         false
+    }
+
+    fn hang_up(&mut self) {
+        self.hang_up();
     }
 
     fn close(self: Box<Self>, _: Duration) {}

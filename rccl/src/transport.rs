@@ -1,4 +1,4 @@
-//! How the ranks of a node reach each other's scratch memory.
+//! How the ranks of a team reach each other's scratch memory.
 
 use std::os::fd::AsFd;
 
@@ -55,18 +55,19 @@ impl Transport for Shm {
     }
 }
 
-/// Every rank's scratch, by rank, or why some rank could not have it. All ranks get the same kind.
+/// A team's scratch, in order, or why some rank could not have it. All its ranks get the same kind.
 pub(crate) type Scratch = Result<Vec<Region>>;
 
-/// Gives each rank `bytes` of scratch that all can address. The outer error is the session's.
+/// Gives each rank of `team` `bytes` of scratch that all can address. The outer error is the session's.
 pub(crate) fn share(
     transport: &dyn Transport,
     session: &Session,
+    team: &[usize],
     device: &dyn Device,
     bytes: usize,
 ) -> Result<Scratch> {
-    let rank = session.rank();
-    let peers = Vec::from_iter((0..session.size()).filter(|&peer| peer != rank));
+    let seat = team.partition_point(|&rank| rank < session.rank());
+    let peers = [&team[..seat], &team[seat + 1..]].concat();
     let offer = transport.offer(device, bytes);
     // A rank with nothing to offer takes part all the same, so that the vote can tell why.
     let handle = offer.as_ref().ok().map(|(_, handle)| handle);
@@ -79,14 +80,15 @@ pub(crate) fn share(
         let accept = |parcel| transport.accept(device, &unpack(parcel?)?);
         let parcels = parcels.into_iter().filter(|_| is_complete);
         let mut regions = parcels.map(accept).collect::<Result<Vec<_>>>()?;
-        regions.insert(rank.min(regions.len()), own);
+        regions.insert(seat.min(regions.len()), own);
         Ok(regions)
     });
     let objection = scratch.as_ref().err().map(Error::to_string).unwrap_or_default();
-    let votes = session.all_gather(objection.as_bytes())?;
-    Ok(scratch.and_then(|regions| match votes.iter().position(|vote| !vote.is_empty()) {
-        Some(peer) => {
-            let reason = String::from_utf8_lossy(&votes[peer]);
+    let votes = session.exchange_local(&peers, objection.as_bytes(), &[])?;
+    let votes = votes.into_iter().collect::<Result<Vec<_>, _>>()?;
+    Ok(scratch.and_then(|regions| match votes.iter().position(|vote| !vote.bytes.is_empty()) {
+        Some(voter) => {
+            let (peer, reason) = (peers[voter], String::from_utf8_lossy(&votes[voter].bytes));
             Err(crate::error::failure!(Remote, "on rank {peer}, {reason}"))
         }
         None => Ok(regions),

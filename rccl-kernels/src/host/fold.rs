@@ -10,45 +10,46 @@ use super::element::{Element, Number};
 const LANES: usize = 64;
 
 /// # Safety
-/// As for [`Reducer::reduce`].
+/// As for [`Reducer::reduce`], where the sources hold `bytes` of `E`, and the target as many `T`.
 #[multiversion(targets("x86_64+avx512f+avx512bw+avx512dq+avx512vl", "x86_64+avx2"))]
-pub(super) unsafe fn reduce<E: Element>(
+pub(super) unsafe fn reduce<E: Element, T: Element<Wide = E::Wide>>(
     reducer: &Reducer<'_>,
     sources: &[usize],
     target: usize,
     bytes: usize,
 ) {
     let divisor = (reducer.reduction == Reduction::Average).then_some(reducer.ranks);
-    let fold = Fold { sources, target: target as *mut E, count: bytes / size_of::<E>(), divisor };
+    let fold = Fold { sources, target: target as *mut T, count: bytes / size_of::<E>(), divisor };
     let scalar = |source: usize| {
         let bits = reducer.scalars[source].to_le_bytes();
         // SAFETY: no element is longer than 8 bytes, and any bits are one.
         unsafe { bits.as_ptr().cast::<E>().read_unaligned() }
     };
+    let no_factor = |_| None::<E>;
     // SAFETY: the caller's contract.
     unsafe {
         match reducer.reduction {
-            Reduction::Sum | Reduction::Average => fold.run(Number::plus, |_| None),
-            Reduction::Product => fold.run(Number::times, |_| None),
-            Reduction::Max => fold.run(Number::greater, |_| None),
-            Reduction::Min => fold.run(Number::lesser, |_| None),
+            Reduction::Sum | Reduction::Average => fold.run(Number::plus, no_factor),
+            Reduction::Product => fold.run(Number::times, no_factor),
+            Reduction::Max => fold.run(Number::greater, no_factor),
+            Reduction::Min => fold.run(Number::lesser, no_factor),
             Reduction::PreMulSum => fold.run(Number::plus, |source| Some(scalar(source))),
         }
     }
 }
 
-struct Fold<'a, E> {
+struct Fold<'a, T> {
     sources: &'a [usize],
-    target: *mut E,
+    target: *mut T,
     count: usize,
     divisor: Option<usize>,
 }
 
-impl<E: Element> Fold<'_, E> {
+impl<T: Element> Fold<'_, T> {
     /// # Safety
     /// The sources and the target hold `count` elements.
     #[inline(always)]
-    unsafe fn run(
+    unsafe fn run<E: Element<Wide = T::Wide>>(
         &self,
         combine: impl Fn(E::Wide, E::Wide) -> E::Wide + Copy,
         factor: impl Fn(usize) -> Option<E> + Copy,
@@ -67,7 +68,7 @@ impl<E: Element> Fold<'_, E> {
     /// The sources and the target hold `start + lanes` elements.
     #[inline(always)]
     #[allow(clippy::needless_range_loop, reason = "the lane also indexes raw memory")]
-    unsafe fn block(
+    unsafe fn block<E: Element<Wide = T::Wide>>(
         &self,
         start: usize,
         lanes: usize,
@@ -96,7 +97,7 @@ impl<E: Element> Fold<'_, E> {
         let target = self.target;
         for lane in 0..lanes {
             // SAFETY: the caller's contract. If the target is a source, we have read this element.
-            unsafe { target.add(start + lane).write_unaligned(E::round(partial[lane])) };
+            unsafe { target.add(start + lane).write_unaligned(T::round(partial[lane])) };
         }
     }
 }

@@ -25,6 +25,25 @@ impl Element for Bf16 {
     }
 }
 
+/// An `E` that is rounded to bf16 first, as the result of several nodes is.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct ViaBf16<E>(E);
+
+impl<E: Element<Wide = f32>> Element for ViaBf16<E> {
+    type Wide = f32;
+
+    #[inline(always)]
+    fn widen(self) -> f32 {
+        self.0.widen()
+    }
+
+    #[inline(always)]
+    fn round(wide: f32) -> Self {
+        Self(E::round(Bf16::round(wide).widen()))
+    }
+}
+
 /// A float with fewer exponent bits than `f32`. Codes are given without their sign.
 struct Format {
     sign_bit: u32,

@@ -1,31 +1,59 @@
 //! From a session to a working executor.
 
+use std::sync::Arc;
+
 use rccl_bootstrap::Session;
-use rccl_device::gpu::Runtime;
+use rccl_device::link::Dialer;
 use rccl_device::{Gpu, Region};
-use rccl_plan::{Fabric, Machine, Wiring as Links};
+use rccl_plan::{Algorithm, Cluster, Fabric, Machine, Menu, Network, Signature, Wiring as Links};
 use rccl_topo::Topology;
 use rccl_transport_p2p::{Beacon, PeerMemory};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use {rccl_exec_gpu as gpu, rccl_exec_host as host};
 
+use super::team::Team;
 use super::topology::{self, FABRICS};
 use super::{Introduction, Phase, Rank, Roster, card};
-use crate::error::{ensure, failure};
+use crate::error::ensure;
 use crate::executor::Executor;
 use crate::raw::Task;
 use crate::sync::lock;
-use crate::transport::{self, P2p, Shm, Transport};
+use crate::transport::{P2p, Transport};
 use crate::{Communicator, Config, Result, UniqueId};
 
 /// What a connected rank can say about its executor without taking it.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Wiring {
-    pub(super) transport: &'static str,
+    /// Within its team.
+    transport: &'static str,
     /// Memory that the rank has allocated on its device.
     pub(super) bytes: usize,
-    pub(super) machine: Machine,
+    machine: Machine,
+    cluster: Arc<Cluster>,
+    network: Network,
+}
+
+impl Wiring {
+    /// The names of what carries its data.
+    pub(super) fn transports(&self) -> String {
+        match (self.transport, self.cluster.has_links()) {
+            (transport, false) => transport.to_owned(),
+            (NO_TRANSPORT, true) => "NET".to_owned(),
+            (transport, true) => format!("{transport}+NET"),
+        }
+    }
+
+    /// The seconds that the cost model predicts for `call`.
+    pub(super) fn estimate(&self, call: &Signature) -> f64 {
+        let (Self { machine, cluster, network, .. }, bytes) = (self, call.bytes());
+        if cluster.has_links() {
+            let strategy = Menu::new(cluster, call.collective, machine, network).choose(bytes);
+            let cost = network.cost(machine, strategy, cluster, call.collective);
+            return cost.map_or(0.0, |cost| cost.seconds(bytes));
+        }
+        let staged = Algorithm::ALL.into_iter().filter(|algorithm| !algorithm.is_zero_copy());
+        let costs = staged.filter_map(|way| machine.cost(way, call.collective, cluster.ranks()));
+        costs.map(|cost| cost.seconds(bytes)).reduce(f64::min).unwrap_or(0.0)
+    }
 }
 
 type Wired = (Box<dyn Executor>, Wiring);
@@ -76,9 +104,16 @@ impl Rank {
         let roster = self.roster.get().expect("the ranks have met");
         let first_sequence =
             roster.seats.iter().map(|seat| seat.card.first_sequence).fold(0, u64::max);
-        let wirer = Wirer { rank: self, roster, session, first_sequence };
-        let (executor, wiring) = match self.device.gpu {
-            Some(gpu) => wirer.for_gpu(gpu)?,
+        let topology = self.survey(roster)?;
+        let team = Team::form(self, roster, session, topology.as_ref())?;
+        let cluster = Arc::new(team.cluster()?);
+        let uplink = cluster.has_links().then(|| self.open_uplink(roster, session)).transpose()?;
+        let network = uplink.as_ref().map_or(Network::TCP, |uplink| uplink.model);
+        let dialer = uplink.map(|uplink| Arc::new(uplink) as _);
+        let wirer =
+            Wirer { rank: self, roster, session, team, cluster, dialer, network, first_sequence };
+        let (executor, wiring) = match self.device.gpu.zip(topology) {
+            Some((gpu, topology)) => wirer.for_gpu(gpu, &topology)?,
             None => wirer.for_host()?,
         };
         // No rank launches a kernel while another still has set-up that would wait for it.
@@ -101,16 +136,27 @@ impl Rank {
     }
 }
 
+/// What an executor of either kind is made from.
 struct Wirer<'a> {
     rank: &'a Rank,
     roster: &'a Roster,
     session: &'a Session,
+    team: Team<'a>,
+    cluster: Arc<Cluster>,
+    /// There if the cluster has links. The executor is its only owner.
+    dialer: Option<Arc<dyn Dialer>>,
+    network: Network,
     first_sequence: u64,
 }
 
 impl Wirer<'_> {
-    fn for_gpu(&self, gpu: &'static Gpu) -> Result<Wired> {
-        let Self { rank, roster, first_sequence, .. } = *self;
+    fn for_gpu(self, gpu: &'static Gpu, topology: &Topology) -> Result<Wired> {
+        ensure!(
+            self.dialer.is_none(),
+            InvalidUsage,
+            "the ranks do not all share memory, and only the host back end can use the network"
+        );
+        let Self { rank, roster, first_sequence, .. } = self;
         let sharers = Vec::from_iter(roster.sharers(rank.index));
         if sharers.len() > 1 && sharers[0] == rank.index && !rank.settings.sharing_expected {
             tracing::warn!(
@@ -121,136 +167,77 @@ impl Wirer<'_> {
         }
         let wanted = rank.config.max_blocks.map(usize::from);
         let blocks = gpu::block_limit(gpu, sharers.len(), wanted)?;
-        let (topology, obstacle) = (rank.topology(roster)?, self.p2p_obstacle()?);
-        let fabric = match obstacle {
+        let fabric = match self.team.obstacle {
             _ if sharers.len() > 1 => Fabric::Memory,
             Some(_) => Fabric::Switch,
             None => topology::fabric(topology),
         };
         let place = FABRICS.iter().position(|&listed| listed == fabric).expect("all are listed");
-        let terms = self.gather(&(blocks, place, obstacle))?;
-        let fabric = FABRICS[terms.iter().map(|(_, place, _)| *place).fold(place, usize::max)];
+        let terms: Vec<(usize, usize)> =
+            card::decode_all(self.session.all_gather(&card::encode(&(blocks, place)))?)?;
+        let fabric = FABRICS[terms.iter().map(|&(_, place)| place).fold(place, usize::max)];
         tracing::info!(target: "GRAPH", "{rank}: algorithms are chosen for the fabric {fabric:?}");
         let (links, reducing_rings) = self.agree_on_links(topology, fabric)?;
         let options = gpu::Options {
             rank: rank.index,
             ranks: rank.size,
-            max_blocks: terms.iter().map(|(blocks, ..)| *blocks).fold(blocks, usize::min),
+            max_blocks: terms.iter().map(|&(blocks, _)| blocks).fold(blocks, usize::min),
             fabric,
             reducing_rings,
             first_sequence,
             order_graphs: rank.settings.order_graphs,
         };
-        let obstacle = terms.into_iter().find_map(|(.., obstacle)| obstacle);
-        let (transport, scratch) = self.gpu_scratch(gpu::scratch_bytes(&options), obstacle)?;
-        let on_device = scratch.get(rank.index).filter(|_| transport == P2p.name());
+        let (transport, scratch) = self.team.scratch(gpu::scratch_bytes(&options))?;
+        let on_device = scratch.first().filter(|_| transport == P2p.name());
         let bytes = on_device.map_or(0, Region::bytes);
         let links = links.filter(|links| links.is_via_host() != (transport == P2p.name()));
         let executor = gpu::Executor::new(gpu, &options, links.as_ref(), scratch)?;
         let bytes = bytes + executor.device_bytes();
-        Ok((Box::new(executor), Wiring { transport, bytes, machine: gpu::machine(options.fabric) }))
+        Ok((Box::new(executor), self.wiring(transport, bytes, gpu::machine(fabric))))
     }
 
     /// The links to fit plans to, if all ranks see the same, and whether all allow reducing rings.
     fn agree_on_links(&self, topology: &Topology, fabric: Fabric) -> Result<(Option<Links>, bool)> {
         let links = Links::new(topology).ok().filter(|_| fabric != Fabric::Memory);
         let own = links.as_ref().map(Links::fingerprint);
-        let views = self.gather(&(own, self.rank.settings.reducing_rings))?;
+        let views = self.team.gather(&(own, self.rank.settings.reducing_rings))?;
         let is_agreed = views.iter().all(|view| view.0 == own);
         Ok((links.filter(|_| is_agreed), views.iter().all(|view| view.1)))
     }
 
-    fn for_host(&self) -> Result<Wired> {
-        let Self { rank, roster, first_sequence, .. } = *self;
-        rank.honour_topology_files(roster)?;
+    fn for_host(self) -> Result<Wired> {
+        let Self { rank, first_sequence, network, .. } = self;
+        // It has to outlive the peers' probes, which come before they share their scratch.
         let beacon = Beacon::new()?;
-        let beacons = self.gather(&beacon.card())?;
-        let obstacle = self.p2p_obstacle()?;
+        let peer_memory = self.probe(&beacon)?;
+        let bytes = host::scratch_bytes(&self.cluster, rank.index);
+        let (transport, scratch) = self.team.scratch(bytes)?;
+        let wiring = self.wiring(transport, bytes, host::MACHINE);
+        let (rank, cluster, dialer) = (rank.index, self.cluster, self.dialer);
+        let options = host::Options { rank, cluster, dialer, network, first_sequence, peer_memory };
+        Ok((Box::new(host::Executor::new(&options, scratch)), wiring))
+    }
+
+    /// By rank, the peers whose buffers this one can read. Plans with links read none.
+    fn probe(&self, beacon: &Beacon) -> Result<Vec<Option<PeerMemory>>> {
+        let rank = self.rank;
+        if self.team.obstacle.is_some() || self.cluster.has_links() || rank.size == 1 {
+            return Ok(Vec::new());
+        }
         let probe = |(peer, card)| (peer != rank.index).then(|| PeerMemory::probe(card)).flatten();
-        let peer_memory =
-            Vec::from_iter(beacons.iter().enumerate().filter(|_| obstacle.is_none()).map(probe));
-        let readable = peer_memory.iter().flatten().count();
-        let options =
-            host::Options { rank: rank.index, ranks: rank.size, first_sequence, peer_memory };
-        let bytes = host::scratch_bytes(&options);
-        let (transport, scratch) = match obstacle {
-            _ if rank.size == 1 => (NO_TRANSPORT, Vec::new()),
-            Some(obstacle) => self.fall_back(bytes, &obstacle)?,
-            None => {
-                let scratch = self.share(&Shm, bytes)??;
-                let peers = roster.seats.len() - 1;
-                tracing::info!(
-                    target: "INIT",
-                    "{rank}: connected via SHM; reads large buffers of {readable} of {peers} peers via P2P"
-                );
-                (Shm.name(), scratch)
-            }
-        };
-        let executor = host::Executor::new(&options, scratch);
-        Ok((Box::new(executor), Wiring { transport, bytes, machine: host::MACHINE }))
+        let memory =
+            Vec::from_iter(self.team.gather(&beacon.card())?.iter().enumerate().map(probe));
+        let (readable, peers) = (memory.iter().flatten().count(), rank.size - 1);
+        tracing::info!(
+            target: "INIT",
+            "{rank}: reads large buffers of {readable} of {peers} peers via P2P"
+        );
+        Ok(memory)
     }
 
-    /// Why this rank cannot reach its peers' own memory, as far as can be told without trying.
-    fn p2p_obstacle(&self) -> Result<Option<String>> {
-        if let Some(rank) = self.roster.find(|card| card.p2p_disabled) {
-            return Ok(Some(format!("rank {rank} has NCCL_P2P_DISABLE=1")));
-        }
-        let Rank { index, device, .. } = self.rank;
-        if device.gpu.is_some() {
-            if let Some(why) = topology::p2p_obstacle(self.rank.topology(self.roster)?, *index) {
-                return Ok(Some(why));
-            }
-            let runtime = Runtime::open(device.backend())?;
-            for (peer, seat) in self.roster.seats.iter().enumerate() {
-                if let Some(why) = runtime.obstacle(device.index(), &seat.card.bus_id)? {
-                    return Ok(Some(format!(
-                        "the GPU of rank {index} cannot reach that of rank {peer}: {why}"
-                    )));
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    fn gpu_scratch(&self, bytes: usize, obstacle: Option<String>) -> Result<Connected> {
-        if self.rank.size == 1 {
-            return Ok((NO_TRANSPORT, Vec::new()));
-        }
-        if let Some(obstacle) = obstacle {
-            return self.fall_back(bytes, &obstacle);
-        }
-        match self.share(&P2p, bytes)? {
-            Ok(scratch) => {
-                tracing::info!(target: "INIT", "{}: connected via P2P", self.rank);
-                Ok((P2p.name(), scratch))
-            }
-            Err(error) => self.fall_back(bytes, &format!("P2P failed: {error}")),
-        }
-    }
-
-    fn fall_back(&self, bytes: usize, obstacle: &str) -> Result<Connected> {
-        if let Some(rank) = self.roster.find(|card| card.shm_disabled) {
-            return Err(failure!(
-                InvalidUsage,
-                "no transport is left: {obstacle}, rank {rank} has NCCL_SHM_DISABLE=1, and this \
-                 version has no network transport"
-            ));
-        }
-        let scratch = self.share(&Shm, bytes)??;
-        tracing::info!(target: "INIT", "{}: connected via SHM, because {obstacle}", self.rank);
-        Ok((Shm.name(), scratch))
-    }
-
-    fn share(&self, transport: &dyn Transport, bytes: usize) -> Result<transport::Scratch> {
-        transport::share(transport, self.session, self.rank.device.memory(), bytes)
-    }
-
-    fn gather<T: Serialize + DeserializeOwned>(&self, own: &T) -> Result<Vec<T>> {
-        card::decode_all(self.session.all_gather(&card::encode(own))?)
+    fn wiring(&self, transport: &'static str, bytes: usize, machine: Machine) -> Wiring {
+        Wiring { transport, bytes, machine, cluster: self.cluster.clone(), network: self.network }
     }
 }
-
-/// A transport's name, and the scratch that it serves.
-type Connected = (&'static str, Vec<Region>);
 
 pub(super) const NO_TRANSPORT: &str = "none";

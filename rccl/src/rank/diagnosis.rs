@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use rccl_bootstrap::Loss;
 use rccl_plan::{Fault, Progress};
 
-use super::connect::NO_TRANSPORT;
+use super::connect::{NO_TRANSPORT, Wiring};
 use super::health::{Absence, Farewell, Manner, Stall, State};
 use super::{Phase, Rank, Roster};
 use crate::error::failure;
@@ -39,7 +39,8 @@ impl Rank {
         let stalled = self.health.update(|state| {
             let progress = state.monitor.as_ref()?.progress();
             let previous = state.stall.take().filter(|stall| stall.number == progress.stalls);
-            let wait = self.doctor(state).filter(|_| progress.waiting_for != 0)?.wait(&progress);
+            let wait =
+                self.doctor(state).filter(|_| !progress.waiting_for.is_empty())?.wait(&progress);
             let fresh = Stall { number: progress.stalls, since: Instant::now(), logged: false };
             let stall = state.stall.insert(previous.unwrap_or(fresh));
             let span = stall.since.elapsed();
@@ -126,7 +127,7 @@ impl Rank {
             host: process::host_name(),
             pid: std::process::id(),
             device: self.device.to_string(),
-            transport: state.wiring.as_ref().map_or(NO_TRANSPORT, |wiring| wiring.transport).into(),
+            transport: state.wiring.as_ref().map_or(NO_TRANSPORT.into(), Wiring::transports),
             state: match state.failure {
                 Some(_) => "failed".to_owned(),
                 None => format!("{:?}", state.phase).to_lowercase(),
@@ -173,6 +174,13 @@ impl Doctor<'_> {
                 "could not read a buffer of {}: {}; check that rank's pointer and count",
                 roster.name(peer),
                 io::Error::from_raw_os_error(errno)
+            )),
+            Some(Fault::Link { peer, cause }) => Some(failure!(
+                Remote,
+                "the link to {} failed: {cause}{}; check the network between the two hosts, and \
+                 which interfaces NCCL_SOCKET_IFNAME allows",
+                roster.name(peer),
+                self.last_call()
             )),
             Some(Fault::Mismatch { peer, sequence, ours, theirs }) => {
                 return Some(failure!(
@@ -233,7 +241,7 @@ impl Doctor<'_> {
     }
 
     fn wait(&self, progress: &Progress) -> String {
-        let names = Vec::from_iter(awaited(progress).map(|peer| self.roster.name(peer)));
+        let names = Vec::from_iter(progress.waiting_for.iter().map(|&peer| self.roster.name(peer)));
         format!("{} waits for {}", self.waiting_call(progress), names.join(" and "))
     }
 
@@ -249,14 +257,10 @@ impl Doctor<'_> {
     fn report_wait(&self) -> Option<Wait> {
         let progress = self.state.monitor.as_ref()?.progress();
         let stall = self.state.stall.filter(|stall| stall.number == progress.stalls);
-        (progress.waiting_for != 0).then(|| Wait {
+        (!progress.waiting_for.is_empty()).then(|| Wait {
             call: self.waiting_call(&progress),
-            ranks: awaited(&progress).collect(),
+            ranks: progress.waiting_for.clone(),
             seconds: stall.map_or(0.0, |stall| stall.since.elapsed().as_secs_f64()),
         })
     }
-}
-
-fn awaited(progress: &Progress) -> impl Iterator<Item = usize> {
-    (0..rccl_plan::MAX_NODE_RANKS).filter(|peer| progress.waiting_for >> peer & 1 == 1)
 }

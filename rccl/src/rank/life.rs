@@ -4,7 +4,7 @@ use std::sync::{Arc, MutexGuard, TryLockError};
 use std::time::Duration;
 
 use rccl_bootstrap::Session;
-use rccl_plan::{Algorithm, Signature};
+use rccl_plan::Signature;
 
 use super::health::{Farewell, Manner, REVOKED};
 use super::{Phase, Rank, card};
@@ -31,6 +31,7 @@ impl Rank {
             rank.finish_work()?;
             rank.advance(&[Phase::Ready, Phase::Suspended], Phase::Finalized)?;
             rank.say_goodbye(Manner::Destroyed);
+            rank.hang_up();
             Ok(())
         })
     }
@@ -111,10 +112,7 @@ impl Rank {
 
     /// The seconds that the cost model predicts for `call`.
     pub(crate) fn estimate(&self, call: &Signature) -> f64 {
-        let Some(wiring) = self.health.update(|state| state.wiring) else { return 0.0 };
-        let staged = Algorithm::ALL.into_iter().filter(|algorithm| !algorithm.is_zero_copy());
-        let costs = staged.filter_map(|way| wiring.machine.cost(way, call.collective, self.size));
-        costs.map(|cost| cost.seconds(call.bytes())).reduce(f64::min).unwrap_or(0.0)
+        self.health.update(|state| state.wiring.clone()).map_or(0.0, |wiring| wiring.estimate(call))
     }
 
     /// Lets the queued work finish, then frees everything.
@@ -206,6 +204,12 @@ impl Rank {
 
     pub(super) fn await_stopped_work(&self) {
         poll(2 * PATIENCE, || (self.is_idle() != Ok(false)).then_some(()));
+        self.hang_up();
+    }
+
+    /// Shows the ranks of other nodes that nothing is still on its way to them.
+    fn hang_up(&self) {
+        self.try_executor().iter_mut().flat_map(|own| own.as_mut()).for_each(|own| own.hang_up());
     }
 
     fn is_idle(&self) -> Result<bool> {

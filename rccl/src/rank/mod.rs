@@ -11,7 +11,9 @@ mod family;
 mod health;
 mod history;
 mod life;
+mod network;
 mod roster;
+mod team;
 mod topology;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -53,7 +55,6 @@ pub(crate) struct Rank {
     settings: Settings,
     generation: Generation,
     roster: OnceLock<Roster>,
-    topology: OnceLock<rccl_topo::Topology>,
     health: Arc<Health>,
     history: History,
     executor: Mutex<Option<Box<dyn Executor>>>,
@@ -98,7 +99,6 @@ impl Rank {
             settings,
             generation: Generation::current(),
             roster: OnceLock::new(),
-            topology: OnceLock::new(),
             health,
             history: History::default(),
             executor: Mutex::new(None),

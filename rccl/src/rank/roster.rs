@@ -1,9 +1,10 @@
 //! Who is in a communicator, and whether they can work together.
 
+use std::collections::HashMap;
 use std::fmt;
 
 use rccl_bootstrap::Member;
-use rccl_plan::MAX_NODE_RANKS;
+use rccl_plan::{Cluster, MAX_NODE_RANKS};
 
 use super::card::{self, Card};
 use crate::Result;
@@ -12,6 +13,8 @@ use crate::error::{ensure, failure};
 pub(super) struct Roster {
     /// By rank.
     pub(super) seats: Vec<Seat>,
+    /// The ranks of each host.
+    nodes: HashMap<u64, Vec<usize>>,
 }
 
 #[derive(Clone, Default)]
@@ -33,7 +36,25 @@ impl Roster {
             process: member.process,
             card,
         };
-        Ok(Self { seats: members.iter().zip(cards).map(seat).collect() })
+        Ok(Self::of(members.iter().zip(cards).map(seat).collect()))
+    }
+
+    fn of(seats: Vec<Seat>) -> Self {
+        let mut nodes = HashMap::<_, Vec<_>>::new();
+        for (rank, seat) in seats.iter().enumerate() {
+            nodes.entry(seat.host).or_default().push(rank);
+        }
+        Self { seats, nodes }
+    }
+
+    /// The ranks of the node of `rank`, itself included, in order.
+    pub(super) fn node(&self, rank: usize) -> &[usize] {
+        &self.nodes[&self.seats[rank].host]
+    }
+
+    /// The nodes, with the teams that have these first ranks.
+    pub(super) fn cluster(&self, leaders: &[usize]) -> Cluster {
+        Cluster::new(&Vec::from_iter(self.seats.iter().map(|seat| seat.host).zip(leaders)))
     }
 
     /// The same on every rank, and different for every communicator.
@@ -47,15 +68,16 @@ impl Roster {
     }
 
     /// The first rank whose card passes `test`.
-    pub(super) fn find(&self, test: impl Fn(&Card) -> bool) -> Option<usize> {
+    fn find(&self, test: impl Fn(&Card) -> bool) -> Option<usize> {
         self.seats.iter().position(|seat| test(&seat.card))
     }
 
     /// The ranks on the GPU of `rank`, itself included.
     pub(super) fn sharers(&self, rank: usize) -> impl Iterator<Item = usize> {
-        let own = &self.seats[rank];
-        let shares =
-            move |seat: &Seat| seat.host == own.host && seat.card.bus_id == own.card.bus_id;
+        let own = &self.seats[rank].card;
+        let shares = move |Seat { card, .. }: &Seat| {
+            card.boot_id == own.boot_id && card.bus_id == own.bus_id
+        };
         (0..self.seats.len()).filter(move |&other| shares(&self.seats[other]))
     }
 
@@ -69,8 +91,8 @@ impl Roster {
         }
         self.agree(|card| &card.backend, "uses the back end", "set RCCL_BACKEND alike on all")?;
         self.agree(|card| &card.fp8, "has the fp8 format", "these GPUs cannot work together")?;
-        self.check_one_node()?;
-        (0..self.seats.len()).try_for_each(|rank| self.check_queues(rank))
+        self.check_nodes()?;
+        self.check_queues()
     }
 
     fn agree(&self, value: fn(&Card) -> &String, verb: &str, remedy: &str) -> Result<()> {
@@ -80,41 +102,40 @@ impl Roster {
         Err(failure!(InvalidUsage, "{ours} {verb} {first}, but {theirs} {verb} {other}; {remedy}"))
     }
 
-    fn check_one_node(&self) -> Result<()> {
-        if let Some(rank) = self.seats.iter().position(|seat| seat.host != self.seats[0].host) {
-            return Err(failure!(
-                InvalidUsage,
-                "{} and {} are on different nodes, and this version has no network transport; \
-                 keep a communicator on one host, with one NCCL_HOSTID",
-                self.name(0),
-                self.name(rank)
-            ));
-        }
-        let ranks = self.seats.len();
-        ensure!(
-            ranks <= MAX_NODE_RANKS,
+    fn check_nodes(&self) -> Result<()> {
+        let crowded = (0..self.seats.len()).find(|&rank| self.node(rank).len() > MAX_NODE_RANKS);
+        let Some(rank) = crowded else { return Ok(()) };
+        Err(failure!(
             InvalidUsage,
-            "{ranks} ranks are on one node, which can hold {MAX_NODE_RANKS}"
-        );
-        Ok(())
+            "{} ranks are on the node of {}, which can hold {MAX_NODE_RANKS}; NCCL_HOSTID can \
+             divide a host into several nodes",
+            self.node(rank).len(),
+            self.name(rank)
+        ))
     }
 
     /// A kernel that is stuck in a hardware queue behind one that waits for it never runs.
-    fn check_queues(&self, rank: usize) -> Result<()> {
-        let Seat { process, card: Card { bus_id, backend, queues, .. }, .. } = &self.seats[rank];
-        let ranks =
-            self.sharers(rank).filter(|&other| self.seats[other].process == *process).count();
-        let variable = match backend.as_str() {
-            "hip" => "GPU_MAX_HW_QUEUES",
-            _ => "CUDA_DEVICE_MAX_CONNECTIONS",
-        };
-        ensure!(
-            bus_id.is_empty() || ranks <= *queues,
-            InvalidUsage,
-            "{ranks} ranks of the process of {} share GPU {bus_id}, which gives a process {queues} \
-             hardware queues, so their kernels cannot all run; raise {variable} or use more processes",
-            self.name(rank)
-        );
+    fn check_queues(&self) -> Result<()> {
+        let mut sharers = HashMap::<_, usize>::new();
+        for seat in &self.seats {
+            *sharers.entry((seat.process, &seat.card.bus_id)).or_default() += 1;
+        }
+        for (rank, Seat { process, card, .. }) in self.seats.iter().enumerate() {
+            let Card { bus_id, backend, queues, .. } = card;
+            let ranks = sharers[&(*process, bus_id)];
+            let variable = match backend.as_str() {
+                "hip" => "GPU_MAX_HW_QUEUES",
+                _ => "CUDA_DEVICE_MAX_CONNECTIONS",
+            };
+            ensure!(
+                bus_id.is_empty() || ranks <= *queues,
+                InvalidUsage,
+                "{ranks} ranks of the process of {} share GPU {bus_id}, which gives a process \
+                 {queues} hardware queues, so their kernels cannot all run; raise {variable} or use \
+                 more processes",
+                self.name(rank)
+            );
+        }
         Ok(())
     }
 }
@@ -140,7 +161,17 @@ mod tests {
         let mut seats =
             Vec::from_iter((0..5).map(|gpu| Seat { card: card(gpu), ..Seat::default() }));
         seats[1..].iter_mut().for_each(change);
-        Roster { seats }.check().map_or_else(|error| error.to_string(), |()| "accepted".into())
+        Roster::of(seats).check().map_or_else(|error| error.to_string(), |()| "accepted".into())
+    }
+
+    #[test]
+    fn a_node_is_limited_but_a_communicator_is_not() {
+        let roster = |each| {
+            let seat = |rank: u64| Seat { host: rank / each, ..Seat::default() };
+            Roster::of((0..100_000).map(seat).collect())
+        };
+        assert_eq!(roster(64).check(), Ok(()));
+        assert!(roster(65).check().unwrap_err().to_string().contains("65 ranks are on the node"));
     }
 
     #[test]
@@ -151,7 +182,7 @@ mod tests {
             (|seat| seat.card.handicap = Some("no driver".into()), "cannot join: no driver"),
             (|seat| seat.card.backend = "host".into(), "uses the back end host"),
             (|seat| seat.card.fp8 = "FNUZ".into(), "has the fp8 format FNUZ"),
-            (|seat| seat.host = 1, "on different nodes"),
+            (|seat| seat.host = 1, "accepted"),
             (|seat| seat.card.bus_id = "0".into(), "raise GPU_MAX_HW_QUEUES"),
             (|seat| (seat.card.bus_id, seat.process) = ("0".into(), 1), "accepted"),
         ];

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rccl_plan::Fabric;
-use rccl_topo::{BusId, Detector, Job, JobGpu, PathType, Settings, Shape, Topology};
+use rccl_topo::{Detector, Job, JobGpu, JobPort, PathType, Settings, Shape, Topology};
 
 use super::{Rank, Roster};
 use crate::error::failure;
@@ -15,15 +15,12 @@ pub(super) const FABRICS: [Fabric; 4] =
     [Fabric::Mesh, Fabric::Ring, Fabric::Switch, Fabric::Memory];
 
 impl Rank {
-    /// The graph of the ranks' GPUs and this host's NICs. It is made once, and then kept.
-    pub(super) fn topology(&self, roster: &Roster) -> Result<&Topology> {
-        if let Some(topology) = self.topology.get() {
-            return Ok(topology);
-        }
+    /// The graph of this node's GPUs and `ports`.
+    pub(super) fn topology(&self, roster: &Roster, ports: Vec<JobPort>) -> Result<Topology> {
         let (detector, mut settings) = (Detector::default(), self.settings.topology.clone());
         settings.job_size = self.size;
         let mut job = Job::default();
-        (job.gpus, job.ports) = (gpus(roster)?, detector.ports());
+        (job.gpus, job.ports) = (gpus(roster, self.index)?, ports);
         let description = detector.describe(&job, settings.topo_file.as_deref())?;
         if let Some(file) = settings.dump_file.as_ref().filter(|_| self.index == 0) {
             let saved = description.save(file);
@@ -32,28 +29,34 @@ impl Rank {
         let topology = Topology::new(&description, &settings)?;
         let (gpus, shape, nics) = (job.gpus.len(), topology.shape(), job.ports.len());
         tracing::info!(target: "GRAPH", "{self}: {gpus} ranks on GPUs ({shape}), {nics} NICs");
-        Ok(self.topology.get_or_init(|| topology))
+        Ok(topology)
     }
 
-    /// Ranks on the host decide nothing from the graph, so they make it only for a file's sake.
-    pub(super) fn honour_topology_files(&self, roster: &Roster) -> Result<()> {
-        match &self.settings.topology {
-            Settings { topo_file: None, dump_file: None, .. } => Ok(()),
-            _ => self.topology(roster).map(drop),
+    /// The graph for a rank on a GPU. Ranks on the host decide nothing from it, so they make it
+    /// only for a file's sake.
+    pub(super) fn survey(&self, roster: &Roster) -> Result<Option<Topology>> {
+        let Settings { topo_file, dump_file, .. } = &self.settings.topology;
+        if self.device.gpu.is_none() && topo_file.is_none() && dump_file.is_none() {
+            return Ok(None);
         }
+        let topology = self.topology(roster, Detector::default().ports())?;
+        Ok(self.device.gpu.and(Some(topology)))
     }
 }
 
-fn gpus(roster: &Roster) -> Result<Vec<JobGpu>> {
-    let cards = roster.seats.iter().map(|seat| &seat.card).filter(|card| !card.bus_id.is_empty());
-    let bus_ids = cards.clone().map(|card| card.bus_id.parse());
-    let bus_ids = bus_ids.collect::<Result<Vec<BusId>, _>>()?;
+/// The GPUs of the node of `rank`.
+fn gpus(roster: &Roster, rank: usize) -> Result<Vec<JobGpu>> {
+    let mut gpus = Vec::new();
+    for &rank in roster.node(rank) {
+        let card = &roster.seats[rank].card;
+        if !card.bus_id.is_empty() {
+            gpus.push(JobGpu::new(rank, 0, card.bus_id.parse()?, &card.architecture));
+        }
+    }
     // A runtime's own numbers are no help: each process may see its GPU as device 0.
-    let devices = BTreeSet::from_iter(&bus_ids);
-    let gpu = |(rank, (card, bus_id)): (usize, (&super::Card, &BusId))| {
-        JobGpu::new(rank, devices.range::<&BusId, _>(..bus_id).count(), *bus_id, &card.architecture)
-    };
-    Ok(cards.zip(&bus_ids).enumerate().map(gpu).collect())
+    let devices = BTreeSet::from_iter(gpus.iter().map(|gpu| gpu.bus_id));
+    gpus.iter_mut().for_each(|gpu| gpu.dev = devices.range(..gpu.bus_id).count());
+    Ok(gpus)
 }
 
 /// Why the links keep the GPU of `rank` out of some peer's memory.
@@ -70,15 +73,16 @@ pub(super) fn p2p_obstacle(topology: &Topology, rank: usize) -> Option<String> {
 
 /// What the cost model is to assume about GPUs that use P2P, each with a rank of its own.
 pub(super) fn fabric(topology: &Topology) -> Fabric {
-    let ranks = topology.gpus().len();
-    let is_linked_to_next = |rank| {
-        let ends = topology.gpu(rank).zip(topology.gpu((rank + 1) % ranks));
-        let path = ends.map(|(from, to)| topology.gpu_path(from, to));
-        path.is_some_and(|path| path.kind == PathType::Nvl && path.links.len() == 1)
-    };
+    let mut gpus = Vec::from_iter(topology.gpus());
+    gpus.sort_by_key(|gpu| gpu.rank);
+    let mut hops = gpus.iter().zip(gpus.iter().cycle().skip(1));
+    let is_ring = hops.all(|(from, to)| {
+        let path = topology.gpu_path(from, to);
+        path.kind == PathType::Nvl && path.links.len() == 1
+    });
     match topology.shape() {
         Shape::FullMesh => Fabric::Mesh,
-        Shape::PartialMesh if (0..ranks).all(is_linked_to_next) => Fabric::Ring,
+        Shape::PartialMesh if is_ring => Fabric::Ring,
         _ => Fabric::Switch,
     }
 }

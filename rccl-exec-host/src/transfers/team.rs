@@ -1,28 +1,17 @@
-//! Moves a group's sends, receives and local copies, all at once.
+//! Sends and receives within the team.
 //!
 //! A message goes through the pair's ring in pieces, each marked with the length of the whole.
 
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rccl_kernels::host::{copy_streaming, finish_streaming};
-use rccl_plan::{Direction, Fault, Transfer, Work};
+use rccl_plan::{Direction, Fault, Transfer};
 
-use crate::Status;
+use super::{Cursor, deliver};
 use crate::protocol::{Ranks, Receiver, Sender};
-use crate::round::STREAMING_BYTES;
 use crate::scratch::Scratch;
 
-/// A local copy pauses this often, for the sake of peers and of an abort.
-const COPY_PIECE: usize = 128 << 10;
-
-/// A position in one of a group's lists. It is past the end when nothing is left.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Cursor {
-    index: usize,
-    offset: usize,
-}
-
+/// A cursor is past the end of the group's transfers when nothing is left.
 impl Cursor {
     /// The start of the first transfer from `index` on that goes this way.
     fn seek(transfers: &[Transfer], index: usize, direction: Direction, peer: usize) -> Self {
@@ -47,6 +36,7 @@ impl Cursor {
 /// The traffic with one peer.
 #[derive(Default)]
 struct Pair {
+    seat: usize,
     sender: Sender,
     receiver: Receiver,
     sending: Cursor,
@@ -55,72 +45,52 @@ struct Pair {
     twin: usize,
 }
 
-pub(crate) struct Transfers {
+pub(super) struct Team {
+    /// By seat.
     pairs: Vec<Pair>,
-    unfinished: Ranks,
-    copying: Cursor,
+    pub(super) unfinished: Ranks,
 }
 
-impl Transfers {
-    pub(crate) fn new(ranks: usize) -> Self {
-        let pairs = (0..ranks).map(|_| Pair::default()).collect();
-        Self { pairs, unfinished: Ranks::NONE, copying: Cursor::default() }
+impl Team {
+    pub(super) fn new(scratch: &Scratch) -> Self {
+        let pairs = (0..scratch.ranks()).map(|seat| Pair { seat, ..Pair::default() }).collect();
+        Self { pairs, unfinished: Ranks::NONE }
     }
 
-    pub(crate) fn begin(&mut self, transfers: &[Transfer]) {
-        self.copying = Cursor::default();
-        self.unfinished = transfers.iter().map(|transfer| transfer.peer).collect();
-        for peer in self.unfinished.iter() {
-            let pair = &mut self.pairs[peer];
+    pub(super) fn begin(&mut self, scratch: &Scratch, transfers: &[Transfer]) {
+        self.unfinished = transfers.iter().filter_map(|it| scratch.seat(it.peer)).collect();
+        for seat in self.unfinished.iter() {
+            let (pair, peer) = (&mut self.pairs[seat], scratch.member(seat));
             pair.sending = Cursor::seek(transfers, 0, Direction::Send, peer);
             pair.receiving = Cursor::seek(transfers, 0, Direction::Receive, peer);
             pair.twin = pair.sending.index;
         }
     }
 
-    pub(crate) fn is_finished(&self, work: &Work<'_>) -> bool {
-        self.unfinished == Ranks::NONE && self.copying.index == work.copies.len()
-    }
-
-    /// Moves one piece of everything that can move.
+    /// Moves one piece each way for each peer, and says whether any moved.
     ///
     /// # Safety
-    /// The work's addresses are valid, and its transfers are those passed to [`Self::begin`].
-    pub(crate) unsafe fn advance(
+    /// The transfers are those passed to [`Self::begin`], and their addresses are valid.
+    pub(super) unsafe fn advance(
         &mut self,
         scratch: &Scratch,
-        work: &Work<'_>,
+        transfers: &[Transfer],
         departed: Ranks,
-    ) -> Result<Status, Fault> {
-        let (transfers, mut moved) = (work.transfers, false);
-        for peer in self.unfinished.iter() {
-            let pair = &mut self.pairs[peer];
+    ) -> Result<bool, Fault> {
+        let mut moved = false;
+        for seat in self.unfinished.iter() {
+            let pair = &mut self.pairs[seat];
             // The ring may have room, but nobody will ever empty it.
-            if departed.contains(peer) && pair.sending.index < transfers.len() {
-                return Err(Fault::Departed { peer });
+            if departed.contains(seat) && pair.sending.index < transfers.len() {
+                return Err(Fault::Departed { peer: scratch.member(seat) });
             }
             // SAFETY: the caller's contract.
             moved |= unsafe { pair.send(scratch, transfers) | pair.receive(scratch, transfers)? };
             if pair.sending.index.min(pair.receiving.index) == transfers.len() {
-                self.unfinished.remove(peer);
+                self.unfinished.remove(seat);
             }
         }
-        if let Some(copy) = work.copies.get(self.copying.index) {
-            let Cursor { index, offset } = self.copying;
-            let bytes = COPY_PIECE.min(copy.bytes - offset);
-            // SAFETY: a piece of two valid and disjoint ranges.
-            unsafe { deliver(copy.from + offset, copy.to + offset, bytes, copy.bytes) };
-            self.copying = match offset + bytes {
-                offset if offset < copy.bytes => Cursor { index, offset },
-                _ => Cursor { index: index + 1, offset: 0 },
-            };
-            moved = true;
-        }
-        Ok(match self.unfinished {
-            _ if self.is_finished(work) => Status::Done,
-            _ if moved => Status::Moved,
-            peers => Status::Waiting(peers),
-        })
+        Ok(moved)
     }
 }
 
@@ -129,7 +99,7 @@ impl Pair {
     /// The transfers' addresses are valid.
     unsafe fn send(&mut self, scratch: &Scratch, transfers: &[Transfer]) -> bool {
         let Some(send) = transfers.get(self.sending.index) else { return false };
-        let (channel, offset) = (scratch.channel_to(send.peer), self.sending.offset);
+        let (channel, offset) = (scratch.channel_to(self.seat), self.sending.offset);
         let bytes = scratch.layout.slot_bytes.min(send.bytes - offset);
         let sent = self.sender.try_send(&channel, |slot| {
             channel.header(slot).bytes.store(send.bytes as u64, Relaxed);
@@ -148,7 +118,7 @@ impl Pair {
     unsafe fn receive(&mut self, scratch: &Scratch, transfers: &[Transfer]) -> Result<bool, Fault> {
         let Some(receive) = transfers.get(self.receiving.index) else { return Ok(false) };
         let Transfer { peer, address, bytes: expected, .. } = *receive;
-        let (channel, offset) = (scratch.channel_from(peer), self.receiving.offset);
+        let (channel, offset) = (scratch.channel_from(self.seat), self.receiving.offset);
         let Some(slot) = self.receiver.front(&channel) else { return Ok(false) };
         let sent = channel.header(slot).bytes.load(Relaxed) as usize;
         if sent != expected {
@@ -168,20 +138,4 @@ impl Pair {
         }
         Ok(true)
     }
-}
-
-/// Copies one piece to a buffer of `total` bytes.
-///
-/// # Safety
-/// Both ranges are valid and disjoint.
-unsafe fn deliver(from: usize, to: usize, bytes: usize, total: usize) {
-    let (from, to) = (from as *const u8, to as *mut u8);
-    // SAFETY: the caller's contract.
-    unsafe {
-        if total < STREAMING_BYTES {
-            return ptr::copy_nonoverlapping(from, to, bytes);
-        }
-        copy_streaming(from, to, bytes);
-    }
-    finish_streaming();
 }
