@@ -33,7 +33,7 @@ struct Candidate {
 /// Filled on first use, because 64 ranks have thousands of plans and a job needs few of them.
 pub(crate) struct Catalog {
     rank: usize,
-    cluster: Arc<Cluster>,
+    pub(crate) cluster: Arc<Cluster>,
     programs: Vec<Program>,
     /// For one team.
     candidates: [Vec<Candidate>; Collective::ALL.len()],

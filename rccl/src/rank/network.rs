@@ -53,7 +53,7 @@ impl Rank {
         let interfaces = Vec::from_iter(nics.iter().map(|&nic| addresses[nic]));
         let endpoint = Endpoint::tcp(&options, &interfaces, 1)?;
         let used = Vec::from_iter(rails.iter().map(|&rail| &*names[nics[rail]])).join(", ");
-        tracing::info!(target: "NET", "{self}: reaches other ranks via NET/Socket on {used}");
+        tracing::info!(target: "INIT", "{self}: connected via NET/Socket on {used}");
 
         let rails = rails.into_iter().map(|rail| rail as u32).collect();
         let door = card::encode(&Door { address: endpoint.address(), rails });

@@ -1,5 +1,7 @@
 //! Ranks as threads, with each algorithm forced in turn, which no test from outside can do.
 
+mod linked;
+
 use std::thread;
 
 use rccl_device::{DataType, Device, Host, Reduction};
@@ -10,15 +12,23 @@ use super::*;
 use crate::direct::Reach;
 use crate::round::STREAMING_BYTES;
 
+const FIRST_SEQUENCE: u64 = u64::MAX - 2;
+
+fn options(rank: usize, cluster: &Arc<Cluster>) -> Options {
+    let (cluster, network, peer_memory) = (cluster.clone(), Network::TCP, Vec::new());
+    Options { rank, cluster, dialer: None, network, first_sequence: FIRST_SEQUENCE, peer_memory }
+}
+
 /// A node in which rank `r` reaches its peers as `reach(r)` says.
 fn node(ranks: usize, reach: impl Fn(usize) -> Reach) -> Vec<Executor> {
     let beacon = Beacon::new().unwrap();
     let memory = PeerMemory::probe(&beacon.card()).expect("a process can read itself");
-    let bytes = Layout::new(ranks).bytes().max(1);
+    let cluster = Arc::new(Cluster::uniform(1, ranks));
+    let bytes = scratch_bytes(&cluster, 0).max(1);
     let scratch = Vec::from_iter((0..ranks).map(|_| Host.allocate(bytes).unwrap()));
     let executor = |rank| {
         let peer_memory = vec![(reach(rank) > Reach::Scratch).then_some(memory); ranks];
-        let options = Options { rank, ranks, first_sequence: u64::MAX - 2, peer_memory };
+        let options = Options { peer_memory, ..options(rank, &cluster) };
         let mut executor = Executor::new(&options, scratch.clone());
         if reach(rank) == Reach::Kernel {
             executor.collectives.direct.read_through_kernel();
@@ -74,11 +84,45 @@ struct Case {
     count: usize,
     in_place: bool,
     biased: bool,
+    /// A letter for each rank's node, in either case. Empty for one node.
+    homes: &'static str,
 }
 
 impl Case {
+    fn new(collective: Collective, ranks: usize, count: usize) -> Self {
+        Self { collective, ranks, count, in_place: false, biased: false, homes: "" }
+    }
+
+    /// Each node's ranks in order, and then the nodes in pairs.
+    fn sum(self, index: usize) -> f32 {
+        let mut nodes = [None; 4];
+        for rank in 0..self.ranks {
+            let home = self.homes.as_bytes().get(rank).unwrap_or(&b'a').to_ascii_lowercase();
+            let node = &mut nodes[usize::from(home - b'a')];
+            *node = Some(node.unwrap_or(0.0) + value(rank, index));
+        }
+        let [a, b, c, d] = nodes.map(|node| node.unwrap_or(0.0));
+        (a + b) + (c + d)
+    }
+
+    /// Checks each count as it is, in place, and with ranks that differ in placement and bias.
+    fn check_variants(
+        self,
+        counts: &[usize],
+        rank: usize,
+        executor: &mut Executor,
+        context: impl std::fmt::Debug,
+    ) {
+        let biased = self.collective == Collective::AllReduce && rank == 0;
+        for &count in counts {
+            for (in_place, biased) in [(false, false), (true, false), (rank % 2 == 1, biased)] {
+                Self { count, in_place, biased, ..self }.check(rank, executor, &context);
+            }
+        }
+    }
+
     fn check(self, rank: usize, executor: &mut Executor, context: impl std::fmt::Debug) {
-        let Self { collective, ranks, count, in_place, biased } = self;
+        let Self { collective, ranks, count, in_place, biased, .. } = self;
         let root = count % ranks;
         let (inputs, outputs) = collective.blocks(rank, ranks, root);
         // The input, the output and a guard on either side share one vector.
@@ -98,7 +142,7 @@ impl Case {
                 + if collective.blocks(root, ranks, root).0 > 1 { rank * count } else { 0 };
             let result = match collective {
                 Collective::Broadcast | Collective::Scatter => value(root, at),
-                _ if collective.reduces() => (0..ranks).map(|from| value(from, at)).sum(),
+                _ if collective.reduces() => self.sum(at),
                 _ => value(index / count, at),
             };
             expected[output + index] = bias.get(index).map_or(result, |bias| result + bias);
@@ -118,17 +162,12 @@ fn check_algorithm(algorithm: Algorithm, reach: Reach, ranks: usize, counts: &[u
         executor.collectives.catalog.prefer(algorithm);
         let served = |&collective: &Collective| algorithm.plan(collective, 0, ranks, 0).is_some();
         for collective in Collective::ALL.into_iter().filter(served) {
-            for &count in counts {
-                let plain = Case { collective, ranks, count, in_place: false, biased: false };
-                let biased = collective == Collective::AllReduce && rank == 0;
-                for case in [
-                    plain,
-                    Case { in_place: true, ..plain },
-                    Case { in_place: rank % 2 == 1, biased, ..plain },
-                ] {
-                    case.check(rank, executor, (algorithm, reach));
-                }
-            }
+            Case::new(collective, ranks, 0).check_variants(
+                counts,
+                rank,
+                executor,
+                (algorithm, reach),
+            );
         }
     });
 }
@@ -167,7 +206,7 @@ fn the_largest_node_has_room_for_every_algorithm() {
             executor.collectives.catalog.prefer(algorithm);
             for collective in [Collective::AllReduce, Collective::AlltoAll] {
                 let ranks = MAX_NODE_RANKS;
-                let case = Case { collective, ranks, count: 4300, in_place: true, biased: false };
+                let case = Case { in_place: true, ..Case::new(collective, ranks, 4300) };
                 case.check(rank, executor, algorithm);
             }
         });
@@ -181,9 +220,7 @@ fn ranks_of_different_reach_agree_on_the_worst() {
         on_threads(&mut node(3, reach), |rank, executor| {
             executor.collectives.catalog.prefer(Algorithm::Pull);
             for collective in Collective::ALL {
-                let case =
-                    Case { collective, ranks: 3, count: 999, in_place: false, biased: false };
-                case.check(rank, executor, worst);
+                Case::new(collective, 3, 999).check(rank, executor, worst);
             }
             assert_eq!(executor.collectives.direct.hope(), worst);
         });
@@ -196,39 +233,39 @@ fn transfer(direction: Direction, peer: usize, values: &mut [f32]) -> Transfer {
 
 #[test]
 fn messages_arrive_in_order_whatever_their_length_and_place() {
+    for reach in [Reach::Scratch, Reach::Kernel, Reach::Pointers] {
+        on_threads(&mut node(3, |_| reach), exchange_messages);
+    }
+}
+
+/// The part of one of three ranks.
+fn exchange_messages(rank: usize, executor: &mut Executor) {
     let counts = [0, 1, 29, 8192, 8193, 0, 100_003, STREAMING_BYTES / 4 + 1];
     let message = |from: usize, to: usize, ordinal: usize| {
         Vec::from_iter((0..counts[ordinal]).map(|index| value(from * 3 + to, index + ordinal)))
     };
-    for reach in [Reach::Scratch, Reach::Kernel, Reach::Pointers] {
-        on_threads(&mut node(3, |_| reach), |rank, executor| {
-            for in_place in [false, true] {
-                let peers = [(rank + 1) % 3, (rank + 2) % 3];
-                let ends = peers.iter().flat_map(|&peer| (0..counts.len()).map(move |n| (peer, n)));
-                let mut buffers = Vec::from_iter(ends.map(|(peer, ordinal)| {
-                    (peer, ordinal, message(rank, peer, ordinal), vec![0.5; counts[ordinal]])
-                }));
-                let mut transfers = Vec::new();
-                for (peer, _, sent, received) in &mut buffers {
-                    let target = if in_place { &mut *sent } else { received };
-                    transfers.push(transfer(Direction::Receive, *peer, target));
-                    transfers.push(transfer(Direction::Send, *peer, sent));
-                }
-                let (mut own, mut copied) = (message(rank, rank, 6), vec![0.5; counts[6]]);
-                let (from, to) = (address(&mut own), address(&mut copied));
-                let copies = &[LocalCopy { from, to, bytes: 4 * counts[6] }];
-                let work = Work { calls: &[], transfers: &transfers, copies };
-                assert_eq!(execute(executor, work), None);
-                assert!(copied == own);
-                for (peer, ordinal, sent, received) in buffers {
-                    let received = if in_place { sent } else { received };
-                    assert!(
-                        received == message(peer, rank, ordinal),
-                        "{peer} to {rank}, #{ordinal}"
-                    );
-                }
-            }
-        });
+    for in_place in [false, true] {
+        let peers = [(rank + 1) % 3, (rank + 2) % 3];
+        let ends = peers.iter().flat_map(|&peer| (0..counts.len()).map(move |n| (peer, n)));
+        let mut buffers = Vec::from_iter(ends.map(|(peer, ordinal)| {
+            (peer, ordinal, message(rank, peer, ordinal), vec![0.5; counts[ordinal]])
+        }));
+        let mut transfers = Vec::new();
+        for (peer, _, sent, received) in &mut buffers {
+            let target = if in_place { &mut *sent } else { received };
+            transfers.push(transfer(Direction::Receive, *peer, target));
+            transfers.push(transfer(Direction::Send, *peer, sent));
+        }
+        let (mut own, mut copied) = (message(rank, rank, 6), vec![0.5; counts[6]]);
+        let (from, to) = (address(&mut own), address(&mut copied));
+        let copies = &[LocalCopy { from, to, bytes: 4 * counts[6] }];
+        let work = Work { calls: &[], transfers: &transfers, copies };
+        assert_eq!(execute(executor, work), None);
+        assert!(copied == own);
+        for (peer, ordinal, sent, received) in buffers {
+            let received = if in_place { sent } else { received };
+            assert!(received == message(peer, rank, ordinal), "{peer} to {rank}, #{ordinal}");
+        }
     }
 }
 
@@ -240,10 +277,10 @@ fn a_stall_shows_who_is_missing_and_ends_when_that_rank_departs() {
         let mut data = [1.0];
         let calls = &[call(Collective::AllReduce, 0, 1, address(&mut data), address(&mut data))];
         if rank < 2 {
-            let fault = [Fault::Departed { peer: 2 }, Fault::Aborted][rank];
+            let fault = if rank == 0 { Fault::Departed { peer: 2 } } else { Fault::Aborted };
             return assert_eq!(execute(executor, Work { calls, ..Work::default() }), Some(fault));
         }
-        while monitors.iter().any(|monitor| monitor.progress().waiting_for != 0b100) {
+        while monitors.iter().any(|monitor| monitor.progress().waiting_for != [2]) {
             thread::sleep(NAP);
         }
         assert_eq!(monitors[0].progress().call, Some(calls[0].signature));
@@ -261,7 +298,7 @@ fn a_mismatch_is_found_whichever_algorithms_the_two_calls_choose() {
         let [ours, theirs] =
             [rank, 1 - rank].map(|rank| call(Collective::AllReduce, 0, counts[rank], data, data));
         let fault = execute(executor, Work { calls: &[ours], ..Work::default() });
-        let (ours, theirs, sequence) = (ours.signature, theirs.signature, u64::MAX - 2);
+        let (ours, theirs, sequence) = (ours.signature, theirs.signature, FIRST_SEQUENCE);
         assert_eq!(fault, Some(Fault::Mismatch { peer: 1 - rank, sequence, ours, theirs }));
     });
 }
