@@ -170,7 +170,7 @@ pub struct Sleep<'a> {
 
 impl<'a> Sleep<'a> {
     /// The longest that a thread sleeps on something that cannot wake it.
-    pub const LONGEST_NAP: Duration = Duration::from_millis(1);
+    pub const LONGEST_NAP: Duration = Duration::from_millis(16);
 
     /// A wait of `limit` at most.
     pub fn new(limit: Duration) -> Self {
@@ -188,9 +188,9 @@ impl<'a> Sleep<'a> {
     }
 
     /// Ends the wait in time to look at something that cannot wake us, and has been still for
-    /// `idle`. A nap adds an eighth at most to a pause.
+    /// `idle`. A nap adds about 3% at most to a pause.
     pub fn nap(&mut self, idle: Duration) {
-        self.limit = self.limit.min(idle / 8).min(Self::LONGEST_NAP);
+        self.limit = self.limit.min(idle / 32).min(Self::LONGEST_NAP);
     }
 
     /// Waits, perhaps for less than it could.

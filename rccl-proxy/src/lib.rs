@@ -2,8 +2,8 @@
 //!
 //! A kernel posts a message in a [`Fifo`], and the same message appears in a FIFO of the peer's.
 //! The host only says which FIFO belongs to which link, once, so a graph replays with no help from
-//! it. Nothing announces a kernel, so an idle proxy looks at its FIFOs every
-//! [`Sleep::LONGEST_NAP`](rccl_device::link::Sleep::LONGEST_NAP).
+//! it. Nothing announces a replay, so an idle proxy goes on looking at its FIFOs, ever more
+//! seldom: see [`Sleep::nap`](rccl_device::link::Sleep::nap).
 
 mod mirror;
 mod worker;
@@ -56,6 +56,14 @@ impl Proxy {
     /// From now on, posts in the new `fifo` what comes from `peer`.
     pub fn receive(&self, peer: u32, fifo: Fifo, receiver: Box<dyn Receiver>) {
         self.order(Order::Add(Mirror::receiving(peer, fifo, receiver)));
+    }
+
+    /// Says that a kernel is about to run, which spares it the rest of a nap. Unless the proxy
+    /// sleeps, this is one load.
+    pub fn wake(&self) {
+        if self.signals.dozing.load(Relaxed) && self.signals.dozing.swap(false, Relaxed) {
+            self.signals.ring();
+        }
     }
 
     /// Sends what has been posted, and ends. A link that has not taken its share within `limit`

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::{io, mem, thread};
 
 use rccl_device::link::{Error, Sleep};
 use rustix::event::{EventfdFlags, eventfd};
@@ -24,13 +24,15 @@ pub(crate) enum Order {
 /// How other threads get the loop's attention.
 pub(crate) struct Signals {
     pub(crate) aborted: AtomicBool,
+    /// Set from the first nap until the next activity.
+    pub(crate) dozing: AtomicBool,
     bell: OwnedFd,
 }
 
 impl Signals {
     pub(crate) fn new() -> io::Result<Self> {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { aborted: AtomicBool::new(false), bell })
+        Ok(Self { aborted: false.into(), dozing: false.into(), bell })
     }
 
     pub(crate) fn ring(&self) {
@@ -55,7 +57,7 @@ impl Worker {
     }
 
     pub(crate) fn run(mut self) {
-        let (mut moved, mut closing) = (Instant::now(), None);
+        let (mut moved, mut rung, mut closing) = (Instant::now(), false, None);
         while !self.signals.aborted.load(Relaxed) {
             for order in self.orders.try_iter() {
                 match order {
@@ -63,8 +65,9 @@ impl Worker {
                     Order::Close { began, limit } => closing = Some((began, limit)),
                 }
             }
-            if self.step() {
+            if self.step() | mem::take(&mut rung) {
                 moved = Instant::now();
+                self.signals.dozing.store(false, Relaxed);
             }
             if let Some((began, limit)) = closing {
                 if !self.mirrors.iter().any(Mirror::has_unsent) {
@@ -75,7 +78,7 @@ impl Worker {
             }
             match moved.elapsed() {
                 idle if idle < AWAKE => thread::yield_now(),
-                idle => self.sleep(idle),
+                idle => rung = self.sleep(idle),
             }
         }
     }
@@ -106,7 +109,9 @@ impl Worker {
         }
     }
 
-    fn sleep(&self, idle: Duration) {
+    /// Tells whether the bell rang.
+    fn sleep(&self, idle: Duration) -> bool {
+        self.signals.dozing.store(true, Relaxed);
         let mut sleep = Sleep::new(Duration::MAX);
         if !self.mirrors.is_empty() {
             sleep.nap(idle);
@@ -114,6 +119,6 @@ impl Worker {
         sleep.until_readable(self.signals.bell.as_fd());
         self.mirrors.iter().for_each(|mirror| mirror.watch(&mut sleep));
         sleep.wait();
-        _ = rustix::io::read(&self.signals.bell, &mut [0; 8]);
+        rustix::io::read(&self.signals.bell, &mut [0; 8]).is_ok()
     }
 }
