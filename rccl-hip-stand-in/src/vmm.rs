@@ -106,6 +106,18 @@ entry! {
         descriptor.set(physical.file.try_clone().or(Err(Error::OutOfMemory))?.into_raw_fd())
     }
 
+    // Only for the start of a mapping, whose file then plays the dma-buf.
+    fn hipMemGetHandleForAddressRange(
+        descriptor: Out<c_int>, address: usize, bytes: usize, kind: c_int, flags: u64,
+    ) {
+        let mut memory = memory();
+        let range = memory.ranges.get(address)?;
+        let Kind::Mapped { physical, .. } = &range.kind else { return Err(Error::InvalidValue) };
+        require(kind == 1 && flags == 0 && bytes <= range.bytes, Error::InvalidValue)?;
+        whole_pages(bytes)?;
+        descriptor.set(physical.file.try_clone().or(Err(Error::OutOfMemory))?.into_raw_fd())
+    }
+
     fn hipMemImportFromShareableHandle(handle: Out<Handle>, shared: usize, kind: c_int) {
         require(kind == DESCRIPTOR, Error::InvalidValue)?;
         let (value, wants_value) = (c_int::try_from(shared), MACHINE.rocm >= (7, 1));

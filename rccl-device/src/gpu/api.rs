@@ -165,6 +165,7 @@ pub(super) const POINTER_DEVICE: c_int = 9;
 pub(super) const MEMORY_TYPE_DEVICE: u64 = 2;
 pub(super) const COPY_IN_STREAM_ORDER: c_int = 1;
 pub(super) const COPY_BESIDE_COMPUTE: c_uint = 1;
+pub(super) const RANGE_DMA_BUF: c_int = 1;
 pub(super) const WORD_WAIT: c_int = 4;
 pub(super) const WORD_WRITE: c_int = 5;
 pub(super) const WAIT_AT_LEAST: c_uint = 0;
@@ -269,10 +270,17 @@ table!(BatchedCopies {
     ) = hipMemcpyBatchAsync | cuMemcpyBatchAsync;
 });
 
-/// The calls for the copy engines, which older releases lack.
+// From ROCm 7.0 and CUDA 11.7.
+table!(Ranges {
+    export(*mut c_void, usize, usize, c_int, u64)
+        = hipMemGetHandleForAddressRange | cuMemGetHandleForAddressRange;
+});
+
+/// The calls for the copy engines and for NICs, which older releases lack.
 pub(super) struct Batches {
     pub(super) words: Option<BatchedWords>,
     pub(super) copies: Option<BatchedCopies>,
+    pub(super) ranges: Option<Ranges>,
 }
 
 impl Batches {
@@ -280,6 +288,7 @@ impl Batches {
         Self {
             words: BatchedWords::find(library, backend).ok(),
             copies: BatchedCopies::find(library, backend).ok(),
+            ranges: Ranges::find(library, backend).ok(),
         }
     }
 }

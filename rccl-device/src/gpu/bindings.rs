@@ -14,7 +14,8 @@ pub(super) mod newest {
 /// What both this and [`newest`] have, every release between them has.
 pub(super) mod oldest {
     pub(crate) use cubecl_hip_sys::{
-        hipGetDevicePropertiesR0600, hipMemcpyBatchAsync, hipStreamBatchMemOp, hipStreamGetId,
+        hipGetDevicePropertiesR0600, hipMemGetHandleForAddressRange, hipMemcpyBatchAsync,
+        hipStreamBatchMemOp, hipStreamGetId,
     };
     pub(crate) use cudarc::driver::sys::*;
     pub(crate) use hip_sys::hiprt::*;
@@ -115,6 +116,8 @@ same! {
         CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
     COPY_BESIDE_COMPUTE = hipMemcpyFlags_hipMemcpyFlagPreferOverlapWithCompute,
         CUmemcpyFlags::CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE;
+    RANGE_DMA_BUF = hipMemRangeHandleType_hipMemRangeHandleTypeDmaBufFd,
+        CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
     WORD_WAIT = hipStreamBatchMemOpType_hipStreamMemOpWaitValue64,
         CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WAIT_VALUE_64;
     WORD_WRITE = hipStreamBatchMemOpType_hipStreamMemOpWriteValue64,

@@ -1,11 +1,14 @@
-//! Shares memory that the user has allocated.
+//! Shares memory that is allocated already: the user's with peers, and ours with NICs.
 
 use std::ffi::c_int;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::api::{self, call};
 use super::lease::Leases;
 use super::{Gpu, ipc, vmm};
-use crate::{Error, Handle, Result};
+use crate::{Error, Handle, Region, Result};
 
 /// One `hipMalloc` or `cudaMalloc`, or one mapping made by the virtual-memory calls. A user's
 /// buffer may span several of the latter.
@@ -76,6 +79,22 @@ impl Gpu {
             let (leases, handle) = ipc::export(self, start, bytes)?;
             Ok(Export { handle, leases: Some(leases) })
         })
+    }
+
+    /// A dma-buf by which a NIC can reach `region`, which is this GPU's and has whole pages.
+    pub fn dma_buf(&'static self, region: &Region) -> Result<OwnedFd> {
+        let old = Error::OldRuntime { backend: self.info.backend, symbol: "dma-buf export" };
+        let (ranges, mut descriptor) = (self.vendor.batches().ranges.as_ref().ok_or(old)?, -1);
+        let (out, start, bytes) = ((&raw mut descriptor).cast(), region.address(), region.bytes());
+        // SAFETY: the output is a local, the range is mapped, and the descriptor is a new one.
+        let file = unsafe {
+            self.outside_capture(|_| {
+                call!(self.vendor, ranges.export, out, start, bytes, api::RANGE_DMA_BUF, 0)
+            })?;
+            OwnedFd::from_raw_fd(descriptor)
+        };
+        fcntl_setfd(&file, FdFlags::CLOEXEC).map_err(Error::system("fcntl(F_SETFD)"))?;
+        Ok(file)
     }
 
     fn pointer_attribute(&self, attribute: c_int, address: usize) -> Result<u64> {
