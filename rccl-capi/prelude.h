@@ -170,11 +170,7 @@ ncclResult_t ncclCommDump(ncclComm_t comm, std::unordered_map<std::string, std::
 extern "C" {
 #endif
 
-/* These return ncclInvalidUsage, except that a NULL window can be deregistered. */
-ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win,
-                                    int winFlags);
-ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
-ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void **outUserPtr);
+/* These return ncclInvalidUsage. */
 ncclResult_t ncclPutSignal(const void *localbuff, size_t count, ncclDataType_t datatype, int peer,
                            ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx,
                            unsigned int flags, ncclComm_t comm, rcclStream_t stream);

@@ -35,3 +35,4 @@ mod streams;
 mod transfers;
 /// cbindgen:ignore
 mod unsupported;
+mod windows;

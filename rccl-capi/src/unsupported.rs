@@ -2,7 +2,7 @@
 //!
 //! They read no arguments, so C may pass any. `prelude.h` declares those of RCCL's public header.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
 use crate::boundary::{enter, misuse, ncclResult_t};
 use crate::handle::ncclComm_t;
@@ -16,7 +16,6 @@ macro_rules! refuse {
     )+};
 }
 
-refuse!("windows": ncclCommWindowRegister, ncclWinGetUserPtr);
 refuse!("one-sided operations": ncclPutSignal, ncclSignal, ncclWaitSignal);
 refuse!("MSCCL": mscclLoadAlgo, mscclRunAlgo, mscclUnloadAlgo);
 refuse!("counterpart of RCCL's algorithms and protocols; see `rccl plan`":
@@ -29,16 +28,6 @@ refuse!("device-kernel API":
     ncclGinInboxA2ACreateRequirement, ncclGinOutboxCreateRequirement, ncclLLA2ACreateRequirement,
     ncclLsaBarrierCreateRequirement
 );
-
-/// A clean-up path may pass the NULL that a refused registration left.
-#[unsafe(no_mangle)]
-extern "C" fn ncclCommWindowDeregister(comm: ncclComm_t, window: *mut c_void) -> ncclResult_t {
-    enter("ncclCommWindowDeregister", || {
-        comm.with(|_| {
-            if window.is_null() { Ok(()) } else { Err(misuse!("this library has no windows")) }
-        })
-    })
-}
 
 /// NULL, or mode 0, asks for none.
 #[unsafe(no_mangle)]

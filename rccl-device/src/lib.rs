@@ -10,6 +10,7 @@ pub mod fifo;
 pub mod gpu;
 mod host;
 pub mod link;
+pub mod loans;
 mod region;
 pub mod retire;
 

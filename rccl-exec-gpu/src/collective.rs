@@ -7,7 +7,7 @@ use rccl_plan::{Call, Wiring};
 
 use crate::executor::Launcher;
 use crate::fusion::Fusion;
-use crate::loans::Loans;
+use crate::lender::Lender;
 use crate::packets::Packets;
 use crate::plans::Plans;
 use crate::{Options, Result};
@@ -36,7 +36,7 @@ impl Collectives {
         &mut self,
         launcher: &Launcher<'_>,
         calls: &[Call],
-        loans: &Loans,
+        lender: &Lender<'_>,
         programs: usize,
     ) -> Result<()> {
         self.fusion.clear();
@@ -50,7 +50,7 @@ impl Collectives {
                 if let Some(part) = part {
                     self.fusion.push(call, &part);
                 } else {
-                    let args = self.plans.arguments(launcher, call, loans, programs);
+                    let args = self.plans.arguments(launcher, call, lender, programs);
                     let kernel = launcher.kernels.plan[kernel_type(call) as usize];
                     launcher.launch(kernel, &args.team, bytes_of(&args))?;
                 }

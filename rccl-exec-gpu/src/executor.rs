@@ -1,12 +1,12 @@
 //! One rank's device state, from init to teardown, and the submission of a group.
 
 use std::mem::offset_of;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{ptr, thread};
 
 use rccl_device::gpu::{Current, Event, Kernel, Launch, Stream};
+use rccl_device::loans::Loans;
 use rccl_device::retire::{self, Retiring};
 use rccl_device::{Device, Gpu, Region};
 use rccl_kernels::layout::{Counters, MAX_LANES, MAX_RANKS, State, Team};
@@ -14,7 +14,7 @@ use rccl_plan::{Wiring, Work};
 
 use crate::collective::Collectives;
 use crate::kernels::Kernels;
-use crate::loans::Loans;
+use crate::lender::Lender;
 use crate::order::Order;
 use crate::scratch::Layout;
 use crate::transfers::{TABLE_BYTES, Transfers};
@@ -77,7 +77,7 @@ pub struct Executor {
     team: Team,
     collectives: Collectives,
     transfers: Transfers,
-    loans: Loans,
+    loans: Arc<Loans>,
     order: Order,
     monitor: Monitor,
 }
@@ -134,7 +134,7 @@ impl Executor {
             },
             collectives,
             transfers: Transfers::new(options),
-            loans: Loans::default(),
+            loans: Arc::default(),
             order: gpu.outside_capture(|current| {
                 Order::new(current, Arc::clone(&resident), options.order_graphs)
             })?,
@@ -148,19 +148,9 @@ impl Executor {
         self.monitor.clone()
     }
 
-    /// Lets calls on buffers within `range` skip the scratch memory. `starts` has the address at
-    /// which each rank finds its start. Loans must not overlap.
-    ///
-    /// # Safety
-    /// Those mappings last until the loan is recalled and all work and graphs that used it are done.
-    pub unsafe fn lend(&mut self, range: Range<usize>, starts: &[usize]) {
-        assert_eq!(starts.len(), self.team.ranks as usize);
-        self.loans.lend(range, starts);
-    }
-
-    /// Ends the loan that begins at `start`, for calls that are yet to be submitted.
-    pub fn recall(&mut self, start: usize) {
-        self.loans.recall(start);
+    /// Lets calls on buffers within `loans` skip the scratch memory.
+    pub fn use_loans(&mut self, loans: Arc<Loans>) {
+        self.loans = loans;
     }
 
     /// Whether all that was submitted or replayed so far has left the GPU.
@@ -190,12 +180,14 @@ impl Executor {
     unsafe fn launch(&mut self, current: &Current, work: &Work<'_>) -> Result<()> {
         let launcher =
             Launcher { kernels: self.kernels, current, stream: self.order.lead(), team: self.team };
+        let (ranks, captured) = (self.team.ranks as usize, self.order.is_captured());
+        let lender = Lender { loans: &self.loans, ranks, captured };
         let memory = self.resident.memory.address();
         // SAFETY: the caller's contract; `new` put the programs and the table at these offsets.
         unsafe {
             let launched = (self.collectives)
-                .launch(&launcher, work.calls, &self.loans, memory + PROGRAMS)
-                .and_then(|()| self.transfers.launch(&launcher, work, &self.loans, memory + TABLE));
+                .launch(&launcher, work.calls, &lender, memory + PROGRAMS)
+                .and_then(|()| self.transfers.launch(&launcher, work, &lender, memory + TABLE));
             // Teardown has to wait for the first kernels even if a later one was refused.
             launched.and(self.order.mark(current))
         }

@@ -8,7 +8,7 @@ mod collective;
 mod executor;
 mod fusion;
 mod kernels;
-mod loans;
+mod lender;
 mod monitor;
 mod order;
 mod packets;

@@ -61,6 +61,10 @@ impl Order {
         self.lead
     }
 
+    pub(crate) fn is_captured(&self) -> bool {
+        self.captured
+    }
+
     /// Picks the stream for a group's kernels, and enqueues nothing.
     ///
     /// # Safety

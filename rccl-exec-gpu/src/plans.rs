@@ -2,13 +2,14 @@
 
 use bytemuck::Zeroable;
 use rccl_device::Reduction;
+use rccl_device::loans::Access;
 use rccl_kernels::layout::{BULK_THREADS, MAX_LENDING_RANKS, PlanArgs};
 use rccl_plan::{Call, Collective, Cost, Offer, Order, Scalar, Signature, Way, Wiring};
 
 use crate::Options;
 use crate::collective::{buffer_bytes, call_args};
 use crate::executor::Launcher;
-use crate::loans::Loans;
+use crate::lender::Lender;
 use crate::program::Program;
 use crate::scratch::Layout;
 use crate::tuning::Tuning;
@@ -58,7 +59,7 @@ impl Plans {
         &self,
         launcher: &Launcher<'_>,
         call: &Call,
-        loans: &Loans,
+        lender: &Lender<'_>,
         programs: usize,
     ) -> PlanArgs {
         let (signature, bytes) = (&call.signature, call.signature.bytes());
@@ -77,7 +78,7 @@ impl Plans {
         }
 
         let best = self.fastest(signature, |_| true);
-        if self.may_lend(call, best.way) && self.lend(call, loans, &mut args.lent).is_some() {
+        if self.may_lend(call, best.way) && self.lend(call, lender, &mut args.lent).is_some() {
             args.direct = best.programs[signature.root].schedule(bytes, blocks, programs);
         }
         args
@@ -101,12 +102,14 @@ impl Plans {
             && (call.input != call.output || algorithm.allows_in_place(call.signature.collective))
     }
 
-    fn lend(&self, call: &Call, loans: &Loans, by_rank: &mut [[u64; 2]]) -> Option<()> {
+    fn lend(&self, call: &Call, lender: &Lender<'_>, by_rank: &mut [[u64; 2]]) -> Option<()> {
         let buffers = [call.input, call.output].into_iter().zip(buffer_bytes(call, &self.options));
         for (which, (address, bytes)) in buffers.enumerate() {
-            let lent = if bytes > 0 { Some(loans.find(address, bytes)?) } else { None };
+            let lent =
+                if bytes > 0 { Some(lender.find(address, bytes, Access::Write)?) } else { None };
             for (rank, addresses) in by_rank[..self.options.ranks].iter_mut().enumerate() {
-                addresses[which] = lent.as_ref().map_or(UNUSED, |lent| lent.for_rank(rank));
+                addresses[which] =
+                    lent.as_ref().map_or(UNUSED, |lent| lent.address_for(rank) as u64);
             }
         }
         Some(())

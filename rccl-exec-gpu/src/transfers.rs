@@ -1,6 +1,7 @@
 //! Turns a group's sends and receives into one launch, so that they all progress together.
 
 use bytemuck::{Zeroable, bytes_of};
+use rccl_device::loans::Access;
 use rccl_kernels::layout::{
     BULK_THREADS, INLINE_WORDS, MAX_RANKS, MAX_WAVE, MIN_SHARE_BYTES, Message, QUEUE_COPY,
     QUEUE_RECEIVE, QUEUE_SEND, Queue, TransferArgs, UPLOAD_WORDS, UploadArgs,
@@ -8,7 +9,7 @@ use rccl_kernels::layout::{
 use rccl_plan::{Direction, Transfer, Work};
 
 use crate::executor::Launcher;
-use crate::loans::Loans;
+use crate::lender::Lender;
 use crate::scratch::Layout;
 use crate::tuning::Tuning;
 use crate::{Error, Options, Result};
@@ -56,10 +57,10 @@ impl Transfers {
         &mut self,
         launcher: &Launcher<'_>,
         work: &Work<'_>,
-        loans: &Loans,
+        lender: &Lender<'_>,
         table: usize,
     ) -> Result<()> {
-        let queues = self.tabulate(work, loans);
+        let queues = self.tabulate(work, lender);
         let Some(longest) = self.messages.iter().map(|message| message.bytes as usize).max() else {
             return Ok(());
         };
@@ -91,7 +92,7 @@ impl Transfers {
     }
 
     /// Fills the table with queues and then messages, and returns the number of queues.
-    fn tabulate(&mut self, work: &Work<'_>, loans: &Loans) -> usize {
+    fn tabulate(&mut self, work: &Work<'_>, lender: &Lender<'_>) -> usize {
         let Self { order, messages, table, lent_message_bytes, .. } = self;
         let kind = |transfer: &Transfer| match transfer.direction {
             Direction::Send => QUEUE_SEND,
@@ -124,8 +125,13 @@ impl Transfers {
             messages.extend(sends.iter().map(span).enumerate().map(|(number, (from, bytes))| {
                 let in_place = receives.get(number).map(span) == Some((from, bytes));
                 let is_worth_lending = !in_place && bytes as usize >= *lent_message_bytes;
-                let lent = loans.find(from as usize, bytes as usize).filter(|_| is_worth_lending);
-                Message { from, to: lent.map_or(0, |lent| lent.for_rank(peer)), bytes }
+                let lent = is_worth_lending
+                    .then(|| lender.find(from as usize, bytes as usize, Access::Read));
+                Message {
+                    from,
+                    to: lent.flatten().map_or(0, |lent| lent.address_for(peer) as u64),
+                    bytes,
+                }
             }));
             add_queue(QUEUE_RECEIVE, peer, messages.len(), receives.len());
             messages.extend(receives.iter().map(span).enumerate().map(|(number, (to, bytes))| {

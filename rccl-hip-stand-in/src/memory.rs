@@ -72,7 +72,10 @@ impl Memory {
                     owner == device || self.peers.contains(&(device, owner))
                 }
                 &Kind::Opened { by } => by == device,
-                Kind::Mapped { granted, .. } => granted.contains(&device),
+                // A kernel passes its peers the addresses at which they have mapped its memory.
+                Kind::Mapped { physical, granted } => {
+                    granted.contains(&device) || physical.owner == device
+                }
                 Kind::Managed | Kind::Pinned | Kind::Registered => true,
             });
             undefined_if!(

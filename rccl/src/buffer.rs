@@ -2,10 +2,12 @@
 
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
 
 use rccl_device::Region;
 
 use crate::error::{ensure, failure};
+use crate::shareable::Block;
 use crate::{Device, Element, Result};
 
 /// An array in a device's memory.
@@ -24,6 +26,8 @@ use crate::{Device, Element, Result};
 #[derive(Debug)]
 pub struct Buffer<T> {
     region: Region,
+    /// There if peers can map it.
+    _block: Option<Arc<Block>>,
     device: Device,
     len: usize,
     _elements: PhantomData<T>,
@@ -32,12 +36,15 @@ pub struct Buffer<T> {
 impl<T: Element> Buffer<T> {
     /// `len` zeros.
     pub fn zeroed(device: Device, len: usize) -> Result<Self> {
-        Self::new(device, len, |bytes| device.memory().allocate(bytes))
+        let region = device.memory().allocate(Self::bytes(len)?)?;
+        Ok(Self { region, _block: None, device, len, _elements: PhantomData })
     }
 
     /// `len` zeros, in the kind of memory that other processes can map. This is `ncclMemAlloc`.
     pub fn shareable(device: Device, len: usize) -> Result<Self> {
-        Self::new(device, len, |bytes| Ok(device.memory().allocate_buffer(bytes)?.0))
+        let block = Block::allocate(device, Self::bytes(len)?)?;
+        let region = block.region.clone();
+        Ok(Self { region, _block: Some(block), device, len, _elements: PhantomData })
     }
 
     /// A copy of `values`.
@@ -84,15 +91,10 @@ impl<T: Element> Buffer<T> {
         Output { place: self.place(range), _borrow: PhantomData }
     }
 
-    fn new(
-        device: Device,
-        len: usize,
-        allocate: impl FnOnce(usize) -> rccl_device::Result<Region>,
-    ) -> Result<Self> {
+    /// What to allocate for `len` elements.
+    fn bytes(len: usize) -> Result<usize> {
         let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes <= isize::MAX as usize);
-        let bytes =
-            bytes.ok_or_else(|| failure!(InvalidArgument, "a size of {len} is too large"))?;
-        Ok(Self { region: allocate(bytes.max(1))?, device, len, _elements: PhantomData })
+        Ok(bytes.ok_or_else(|| failure!(InvalidArgument, "a size of {len} is too large"))?.max(1))
     }
 
     fn place(&self, range: impl RangeBounds<usize>) -> Place {

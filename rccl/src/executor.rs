@@ -1,8 +1,10 @@
 //! What runs a rank's work: kernels on a GPU, or the calling thread.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rccl_device::gpu::Stream;
+use rccl_device::loans::Loans;
 use rccl_plan::{Fault, Progress, Work};
 use smallvec::SmallVec;
 use {rccl_exec_gpu as gpu, rccl_exec_host as host};
@@ -11,6 +13,9 @@ use crate::{Error, ErrorKind, Result};
 
 pub(crate) trait Executor: Send {
     fn monitor(&self) -> Box<dyn Monitor>;
+
+    /// Lets calls on buffers within `loans` skip the scratch memory.
+    fn use_loans(&mut self, _loans: Arc<Loans>) {}
 
     /// Enqueues `work` on a GPU's `streams`, or does it on the host.
     ///
@@ -74,6 +79,10 @@ impl Launch<'_> {
 impl Executor for gpu::Executor {
     fn monitor(&self) -> Box<dyn Monitor> {
         Box::new(self.monitor())
+    }
+
+    fn use_loans(&mut self, loans: Arc<Loans>) {
+        self.use_loans(loans);
     }
 
     unsafe fn submit(&mut self, work: Work<'_>, streams: &[Stream]) -> Result<()> {

@@ -52,6 +52,7 @@ mod rank;
 pub mod raw;
 mod scope;
 pub mod settings;
+mod shareable;
 pub mod status;
 mod stream;
 mod sync;

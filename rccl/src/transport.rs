@@ -95,7 +95,7 @@ pub(crate) fn share(
     }))
 }
 
-fn unpack(parcel: Parcel) -> Result<Handle> {
+pub(crate) fn unpack(parcel: Parcel) -> Result<Handle> {
     let descriptor = parcel.fds.first().map(|shared| shared.try_clone()).transpose();
     let descriptor = descriptor.map_err(Error::system("copy a descriptor"))?;
     Ok(Handle { message: parcel.bytes, descriptor })

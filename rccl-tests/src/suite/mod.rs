@@ -11,6 +11,7 @@ mod point_to_point;
 mod settings;
 mod streams;
 mod topology;
+mod windows;
 
 use crate::OPTIONS;
 use crate::case::{Call, Case};
@@ -27,6 +28,7 @@ pub(crate) fn all() -> Vec<Test> {
         point_to_point::tests,
         groups::tests,
         buffers::tests,
+        windows::tests,
         streams::tests,
         misuse::tests,
         settings::tests,

@@ -79,7 +79,7 @@ impl Config {
     };
 }
 
-fn find(name: &'static str) -> (&'static Library, &'static str) {
+pub(super) fn find(name: &'static str) -> (&'static Library, &'static str) {
     static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         let path = std::path::absolute(&OPTIONS.library).expect("the library's path");
         // SAFETY: the library does nothing when it is loaded.

@@ -6,11 +6,13 @@ mod device;
 mod gpu;
 mod memory;
 pub(crate) mod process;
+pub(crate) mod registration;
 
 pub(crate) use self::abi::UniqueId;
 pub(crate) use self::comm::{Comm, RedOp, group, last_error};
 pub(crate) use self::device::{Backend, Device, Graph, Stream};
 pub(crate) use self::memory::{Buffer, Heap, Memory};
+pub(crate) use self::registration::Window;
 
 /// Declares C functions that `$find` looks up at their first call, from their own name and from
 /// any others given after `=`.

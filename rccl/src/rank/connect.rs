@@ -24,7 +24,7 @@ use crate::{Communicator, Config, Result, UniqueId};
 #[derive(Clone)]
 pub(super) struct Wiring {
     /// Within its team.
-    transport: &'static str,
+    pub(super) transport: &'static str,
     /// Memory that the rank has allocated on its device.
     pub(super) bytes: usize,
     machine: Machine,
@@ -112,10 +112,11 @@ impl Rank {
         let dialer = uplink.map(|uplink| Arc::new(uplink) as _);
         let wirer =
             Wirer { rank: self, roster, session, team, cluster, dialer, network, first_sequence };
-        let (executor, wiring) = match self.device.gpu.zip(topology) {
+        let (mut executor, wiring) = match self.device.gpu.zip(topology) {
             Some((gpu, topology)) => wirer.for_gpu(gpu, &topology)?,
             None => wirer.for_host()?,
         };
+        executor.use_loans(self.memory.loans.clone());
         // No rank launches a kernel while another still has set-up that would wait for it.
         session.all_gather(&[])?;
 

@@ -160,6 +160,9 @@ impl Rank {
             drop(self.health.update(|state| state.monitor.take()));
             executor.close(PATIENCE);
         }
+        if self.try_executor().is_some_and(|own| own.is_none()) {
+            self.memory.clear();
+        }
         drop(self.health.update(|state| state.session.take()));
         watch::remove(self);
         self.trace.iter().for_each(|trace| trace.finish(self.report()));

@@ -11,6 +11,7 @@ mod family;
 mod health;
 mod history;
 mod life;
+mod memory;
 mod network;
 mod roster;
 mod team;
@@ -26,6 +27,8 @@ use rccl_plan::Work;
 use self::card::Card;
 use self::health::{Health, Phase};
 use self::history::{History, Mark};
+use self::memory::Memory;
+pub use self::memory::WindowId;
 use self::roster::Roster;
 use crate::error::{ensure, failure};
 use crate::executor::Executor;
@@ -58,6 +61,8 @@ pub(crate) struct Rank {
     health: Arc<Health>,
     history: History,
     executor: Mutex<Option<Box<dyn Executor>>>,
+    /// After `executor`, whose work uses it.
+    memory: Memory,
     /// Held while a task hands over its result, which must not happen after an abort has returned.
     delivery: Mutex<()>,
 }
@@ -102,6 +107,7 @@ impl Rank {
             health,
             history: History::default(),
             executor: Mutex::new(None),
+            memory: Memory::default(),
             delivery: Mutex::new(()),
         });
         watch::add(&rank)?;

@@ -20,6 +20,7 @@
 mod call;
 mod group;
 pub mod life;
+pub mod memory;
 pub mod runtime;
 mod task;
 

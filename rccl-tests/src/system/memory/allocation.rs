@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Memory;
 use crate::system::abi::Ptr;
-use crate::system::{Stream, gpu};
+use crate::system::{Stream, gpu, registration};
 
 /// A multiple of the page size of every host and GPU.
 const FENCE: usize = 2 << 20;
@@ -19,6 +19,10 @@ enum Source {
     Device,
     Pinned,
     Managed,
+    /// `ncclMemAlloc`.
+    Library,
+    /// Memory that something else owns.
+    View,
 }
 
 pub(super) struct Allocation {
@@ -33,6 +37,7 @@ impl Allocation {
         const PORTABLE_AND_MAPPED: u32 = 3;
         const ATTACH_GLOBAL: u32 = 1;
         let source = match memory {
+            Memory::Shareable => Source::Library,
             _ if !stream.device().is_gpu() => Source::Host,
             Memory::Plain => Source::Device,
             Memory::Pinned => Source::Pinned,
@@ -47,6 +52,10 @@ impl Allocation {
                 Source::Host => base = map_host(len),
                 Source::Virtual => base = map_device(stream.device().ordinal, len),
                 Source::Device => gpu::cuMemAlloc_v2(&mut base, len).expect("allocating"),
+                Source::Library => {
+                    registration::ncclMemAlloc(&mut base, len).expect("ncclMemAlloc")
+                }
+                Source::View => unreachable!(),
                 Source::Pinned => {
                     gpu::cuMemHostAlloc(&mut base, len, PORTABLE_AND_MAPPED).expect("allocating");
                 }
@@ -56,6 +65,11 @@ impl Allocation {
             }
         }
         Self { stream: Rc::clone(stream), source, base, len }
+    }
+
+    /// The same memory, for use while this lives.
+    pub(super) fn view(&self) -> Self {
+        Self { stream: Rc::clone(&self.stream), source: Source::View, ..*self }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -73,7 +87,7 @@ impl Allocation {
     }
 
     fn is_on_gpu(&self) -> bool {
-        matches!(self.source, Source::Device | Source::Virtual)
+        self.stream.device().is_gpu() && !matches!(self.source, Source::Pinned | Source::Managed)
     }
 
     /// The bytes have arrived once the stream has been waited for.
@@ -160,6 +174,8 @@ impl Drop for Allocation {
                     gpu::cuMemAddressFree(fenced, fenced_len).expect("freeing addresses");
                 }
                 Source::Device | Source::Managed => gpu::cuMemFree_v2(self.base).expect("freeing"),
+                Source::Library => registration::ncclMemFree(self.base).expect("ncclMemFree"),
+                Source::View => {}
                 Source::Pinned => gpu::cuMemFreeHost(self.base).expect("freeing"),
             }
         }

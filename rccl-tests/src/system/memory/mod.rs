@@ -2,7 +2,7 @@
 
 mod allocation;
 
-use std::cell::{Cell, OnceCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::fmt::Display;
 use std::ops::Range;
 use std::rc::Rc;
@@ -21,6 +21,8 @@ pub(crate) enum Memory {
     Plain,
     Pinned,
     Managed,
+    /// From `ncclMemAlloc`: see [`Heap::share`].
+    Shareable,
     /// The byte before the buffer is inaccessible.
     AfterFence,
     /// The byte after the buffer is inaccessible.
@@ -34,6 +36,7 @@ pub(crate) struct Heap {
     plain: Arena,
     pinned: OnceCell<Arena>,
     managed: OnceCell<Arena>,
+    shareable: RefCell<Option<Arena>>,
 }
 
 impl Heap {
@@ -41,12 +44,19 @@ impl Heap {
         let stream =
             Rc::new(if device.is_gpu() { Stream::new(device) } else { Stream::null(device) });
         let plain = Arena::new(&stream, Memory::Plain, 256 << 20);
-        Self { stream, plain, pinned: OnceCell::new(), managed: OnceCell::new() }
+        let (pinned, managed, shareable) = Default::default();
+        Self { stream, plain, pinned, managed, shareable }
     }
 
     /// The stream on which buffers are filled and read. On the host it is the null stream.
     pub(crate) fn stream(&self) -> &Stream {
         &self.stream
+    }
+
+    /// Takes `bytes` from `ncclMemAlloc` for the shareable buffers to come, and returns them all.
+    pub(crate) fn share(&self, bytes: usize) -> Buffer {
+        let arena = Arena::new(&self.stream, Memory::Shareable, bytes);
+        self.shareable.borrow_mut().insert(arena).whole()
     }
 
     /// A plain buffer that holds `image`.
@@ -76,6 +86,10 @@ impl Heap {
             Memory::Plain => self.plain.cut(whole),
             Memory::Pinned => self.pinned.get_or_init(small_arena).cut(whole),
             Memory::Managed => self.managed.get_or_init(small_arena).cut(whole),
+            Memory::Shareable => {
+                let cut = self.shareable.borrow().as_ref().and_then(|arena| arena.cut(whole));
+                Some(cut.expect("the test shares enough memory"))
+            }
             Memory::AfterFence | Memory::BeforeFence => None,
         };
         let (allocation, start) = cut.unwrap_or_else(|| {
@@ -95,6 +109,11 @@ struct Arena {
 impl Arena {
     fn new(stream: &Rc<Stream>, memory: Memory, bytes: usize) -> Self {
         Self { allocation: Rc::new(Allocation::new(stream, memory, bytes)), used: Cell::new(0) }
+    }
+
+    fn whole(&self) -> Buffer {
+        let (allocation, count) = (Rc::new(self.allocation.view()), self.allocation.len());
+        Buffer { allocation, guarded: 0..count, data: 0, dtype: Type::U8, count }
     }
 
     /// Starts again from the bottom whenever all buffers are gone.
@@ -122,6 +141,10 @@ impl Buffer {
     pub(crate) fn at(&self, index: usize) -> Ptr {
         assert!(index <= self.count);
         self.allocation.at(self.data + index * self.dtype.size())
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.count * self.dtype.size()
     }
 
     /// Writes `image`, and poison wherever it says nothing.

@@ -1,0 +1,21 @@
+//! Decides which of a launch's buffers its peers are given.
+
+use rccl_device::loans::{Access, Lent, Loans};
+use rccl_plan::Signature;
+
+/// This rank's loans, as one launch sees them.
+pub(crate) struct Lender<'a> {
+    pub(crate) loans: &'a Loans,
+    pub(crate) ranks: usize,
+    pub(crate) captured: bool,
+}
+
+impl Lender<'_> {
+    /// The loan of a buffer, if it allows `access`.
+    pub(crate) fn find(&self, address: usize, bytes: usize, access: Access) -> Option<Lent> {
+        let lent = self.loans.find(address, bytes, self.captured)?;
+        // A greeting has no room for a higher address.
+        let fits = (0..self.ranks).all(|seat| lent.address_for(seat) <= Signature::MAX_BYTES);
+        (fits && lent.access() >= access).then_some(lent)
+    }
+}
