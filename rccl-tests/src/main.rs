@@ -37,6 +37,9 @@ struct Options {
     /// Run the long and the large tests at full size (needs about 18 GB)
     #[arg(long)]
     soak: bool,
+    /// The first seed of the chaos test
+    #[arg(long, default_value = "0")]
+    seed: usize,
     /// Expect fp8 in the FNUZ formats, as on gfx942
     #[arg(long)]
     fnuz: bool,

@@ -4,7 +4,7 @@ mod staged;
 
 use std::fmt;
 
-pub(crate) use self::staged::{Staged, check};
+pub(crate) use self::staged::{Staged, attempt, check};
 use crate::reference::{Image, Op, Pattern, Type, Values, hash};
 use crate::system::Memory;
 

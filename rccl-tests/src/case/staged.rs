@@ -7,7 +7,7 @@ use super::Call::*;
 use super::Case;
 use crate::harness::Rank;
 use crate::reference::{Image, Op, Pattern, Values};
-use crate::system::abi::{self, Code, Ptr};
+use crate::system::abi::{self, Code, Ptr, Versioned};
 use crate::system::{Buffer, Comm, Heap, Memory, RedOp, Stream, group};
 
 /// Runs each case and compares every byte. Small cases go out back to back, with no wait between.
@@ -28,6 +28,13 @@ pub(crate) fn check(rank: &Rank, comm: &Comm, cases: impl IntoIterator<Item = Ca
         batch.iter().for_each(Staged::verify);
     }
     comm.async_error().expect("the communicator's state");
+}
+
+/// Runs a case that may fail. What is reported as a success must be right.
+pub(crate) fn attempt(rank: &Rank, comm: &Comm, case: Case) -> Result<(), Code> {
+    let mut staged = Staged::new(rank, comm, case);
+    let issued = staged.try_issue(rank.stream());
+    staged.conclude(issued, rank.stream())
 }
 
 /// A buffer, with what it must hold after the call.
@@ -130,6 +137,32 @@ impl<'a> Staged<'a> {
         code
     }
 
+    /// Makes the call in its `...Config` form.
+    pub(crate) fn try_issue_with(&self, config: &Versioned, on: &Stream) -> Code {
+        let Self { send, recv, case: Case { count, .. }, .. } = *self;
+        let (dtype, root) = (self.case.dtype as c_int, self.case.root as c_int);
+        let op = self.case.op.code().expect("a built-in operator");
+        let (comm, on) = (self.comm.raw(), on.raw());
+        self.rank.announce(self.case);
+        // SAFETY: as in `call`.
+        unsafe {
+            use abi::*;
+            match self.case.call {
+                AllReduce => ncclAllReduceConfig(send, recv, count, dtype, op, comm, on, config),
+                Reduce => ncclReduceConfig(send, recv, count, dtype, op, root, comm, on, config),
+                ReduceScatter => {
+                    ncclReduceScatterConfig(send, recv, count, dtype, op, comm, on, config)
+                }
+                Broadcast => ncclBroadcastConfig(send, recv, count, dtype, root, comm, on, config),
+                AllGather => ncclAllGatherConfig(send, recv, count, dtype, comm, on, config),
+                Gather => ncclGatherConfig(send, recv, count, dtype, root, comm, on, config),
+                Scatter => ncclScatterConfig(send, recv, count, dtype, root, comm, on, config),
+                AlltoAll => ncclAlltoAllConfig(send, recv, count, dtype, comm, on, config),
+                call => panic!("{call:?} has no such form"),
+            }
+        }
+    }
+
     fn call(&self, on: &Stream) -> Code {
         let Self { send, recv, case: Case { count, .. }, .. } = *self;
         let (rank, size) = (self.comm.rank, self.comm.size);
@@ -177,6 +210,23 @@ impl<'a> Staged<'a> {
     /// Checks the output, and that nothing else has changed. The stream must have been waited for.
     pub(crate) fn verify(&self) {
         verify(self.comm.rank, self.case, &self.buffers);
+    }
+
+    /// Waits for a call that returned `issued` and may fail. After a failure its output is
+    /// undefined, but nothing else may have changed.
+    pub(crate) fn conclude(&self, issued: Code, stream: &Stream) -> Result<(), Code> {
+        let mut outcome = issued.ok().and(stream.try_wait().ok());
+        if stream.device().is_gpu() {
+            outcome = outcome.and_then(|()| self.comm.handle().state().ok());
+        }
+        if outcome.is_ok() {
+            self.verify();
+        } else {
+            let name = format_args!("rank {}: failed {}: output", self.comm.rank, self.case);
+            self.buffers[0].buffer.expect_guards(name);
+            verify(self.comm.rank, self.case, &self.buffers[1..]);
+        }
+        outcome
     }
 
     /// Keeps the buffers beyond the communicator's life, in a closure that verifies them.

@@ -1,10 +1,12 @@
 //! The parent process: hands tests to workers, and is their watchdog.
 
+use std::ffi::OsStr;
 use std::fmt::Write as _;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitCode};
 use std::sync::{Arc, Mutex};
@@ -15,7 +17,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use libtest_mimic::{Completion, Trial};
 use tempfile::NamedTempFile;
 
-use super::{Body, Order, Test, activity_file};
+use super::{Body, Order, Test, activity_file, doom_file};
 use crate::OPTIONS;
 
 /// How many of a worker's last lines a failure shows.
@@ -59,20 +61,27 @@ struct Pool {
 
 impl Pool {
     fn try_test(&mut self, test: &Test, size: usize) -> Result<Completion> {
-        if test.needs_gpu && !OPTIONS.backend.is_gpu() {
-            return Ok(Completion::ignored_with("not run: needs a GPU"));
+        if let Some(what) = test.lacks {
+            return Ok(Completion::ignored_with(format!("not run: needs {what}")));
+        }
+        if !test.wrapper.is_empty() && !wrapped(test.wrapper, "true").output()?.status.success() {
+            let wrapper = test.wrapper.join(" ");
+            return Ok(Completion::ignored_with(format!("not run: needs `{wrapper}` to work")));
         }
         if self.failed && OPTIONS.fail_fast {
             return Ok(Completion::ignored_with("not run: an earlier test failed"));
         }
         let started = Instant::now();
-        let outcome = self.run(test, size);
+        let outcome = (OPTIONS.seed..).take(test.runs).try_for_each(|seed| {
+            let outcome = self.run(test, size, seed);
+            if test.runs > 1 { outcome.context(format!("with --seed {seed}")) } else { outcome }
+        });
         print!("{:5.1} s ", started.elapsed().as_secs_f32());
         self.failed |= outcome.is_err();
         outcome.map(|()| Completion::Completed)
     }
 
-    fn run(&mut self, test: &Test, size: usize) -> Result<()> {
+    fn run(&mut self, test: &Test, size: usize, seed: usize) -> Result<()> {
         let shared = matches!(test.body, Body::Threads(_) | Body::OneThread(_));
         let fresh = matches!(test.body, Body::NewProcesses(_));
         if fresh || shared != self.shared {
@@ -81,19 +90,22 @@ impl Pool {
         }
         let processes = if shared { 1 } else { size };
         while self.workers.len() < processes {
-            self.workers.push(Worker::start(shared).context("starting a rank")?);
+            self.workers.push(Worker::start(shared, test.wrapper).context("starting a rank")?);
         }
 
         let folder = tempfile::tempdir()?;
         let workers = &mut self.workers[..processes];
         for (rank, worker) in workers.iter_mut().enumerate() {
             let folder = folder.path().to_owned();
-            worker.send(&Order { test: test.name.clone(), rank, size, folder })?;
+            worker.send(&Order { test: test.name.clone(), rank, size, seed, folder })?;
         }
         if let Err(fault) = watch(workers, folder.path(), size) {
             let report = post_mortem(workers, folder.path(), size);
             self.workers.drain(..processes);
             return Err(anyhow!("{fault}\n{report}"));
+        }
+        for rank in (0..processes).rev().filter(|&rank| doom_file(folder.path(), rank).exists()) {
+            self.workers.remove(rank);
         }
         if fresh { self.dismiss() } else { Ok(()) }
     }
@@ -110,11 +122,17 @@ impl Pool {
     }
 }
 
+fn wrapped(wrapper: &[&str], program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("env");
+    command.args(wrapper).arg(program);
+    command
+}
+
 fn patience() -> Duration {
     Duration::from_secs(OPTIONS.patience.unwrap_or(if OPTIONS.soak { 300 } else { 30 }))
 }
 
-/// Waits until all workers have answered, one has died, or none advances any more.
+/// Waits until all workers have answered or ended as planned, one has died, or none advances.
 fn watch(workers: &mut [Worker], folder: &Path, size: usize) -> Result<()> {
     let mut busy: Vec<_> = workers.iter_mut().enumerate().collect();
     let (mut seen, mut since) = (Vec::new(), Instant::now());
@@ -124,7 +142,14 @@ fn watch(workers: &mut [Worker], folder: &Path, size: usize) -> Result<()> {
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 busy.insert(0, (process, worker));
             }
-            _ => return Err(anyhow!("process {process} ended with {}", worker.reap()?)),
+            _ => {
+                let status = worker.reap()?;
+                let as_planned = status.success() || status.signal() == Some(libc::SIGKILL);
+                ensure!(
+                    as_planned && doom_file(folder, process).exists(),
+                    "process {process} ended with {status}"
+                );
+            }
         }
         let now = activities(folder, size);
         if now != seen {
@@ -167,15 +192,16 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(holds_all_ranks: bool) -> Result<Self> {
+    fn start(holds_all_ranks: bool, wrapper: &[&str]) -> Result<Self> {
         let (orders, theirs) = UnixStream::pair()?;
         orders.set_read_timeout(Some(Duration::from_millis(20)))?;
         let output = NamedTempFile::new()?;
         let log = File::options().append(true).open(output.path())?;
-        let mut command = Command::new(env::current_exe()?);
+        let mut command = wrapped(wrapper, env::current_exe()?);
         command.arg("--worker").args(env::args_os().skip(1));
         command.stdin(OwnedFd::from(theirs)).stdout(log.try_clone()?).stderr(log);
         command.env("RCCL_BACKEND", OPTIONS.backend.name()).env("NCCL_MULTI_RANK_GPU_ENABLE", "1");
+        command.env("NCCL_SOCKET_IFNAME", "lo");
         if holds_all_ranks {
             // Streams that share a hardware queue would wait for each other's kernels.
             command.env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
@@ -200,8 +226,10 @@ impl Worker {
         while self.child.try_wait()?.is_none() && started.elapsed() < patience() {
             thread::sleep(Duration::from_millis(2));
         }
+        let is_stuck = self.child.try_wait()?.is_none();
         self.child.kill()?;
-        self.child.wait()
+        let status = self.child.wait()?;
+        if is_stuck { Err(io::Error::other("a rank's process would not end")) } else { Ok(status) }
     }
 
     fn last_words(&self) -> String {

@@ -32,14 +32,19 @@ pub(crate) struct Test {
     name: String,
     body: Body,
     sizes: Vec<usize>,
-    needs_gpu: bool,
+    /// How often the body runs, each time with the next seed.
+    runs: usize,
+    /// What it needs and cannot have here.
+    lacks: Option<&'static str>,
+    /// The command that its processes are started under.
+    wrapper: &'static [&'static str],
 }
 
 impl Test {
     /// A test that runs at each of `--ranks`. `path` is that of its function.
     pub(crate) fn new(path: &str, body: Body) -> Self {
         let name = path.trim_start_matches("rccl_tests::suite::").to_owned();
-        Self { name, body, sizes: OPTIONS.ranks.clone(), needs_gpu: false }
+        Self { name, body, sizes: OPTIONS.ranks.clone(), runs: 1, lacks: None, wrapper: &[] }
     }
 
     /// Runs it at these rank counts instead.
@@ -47,8 +52,23 @@ impl Test {
         Self { sizes: sizes.into_iter().collect(), ..self }
     }
 
+    /// Runs it so many times, with [`Rank::seed`] counting from `--seed`.
+    pub(crate) fn runs(self, runs: usize) -> Self {
+        Self { runs, ..self }
+    }
+
+    /// Reports it as not run unless `is_there`.
+    pub(crate) fn needs(self, what: &'static str, is_there: bool) -> Self {
+        Self { lacks: self.lacks.or((!is_there).then_some(what)), ..self }
+    }
+
     pub(crate) fn needs_gpu(self) -> Self {
-        Self { needs_gpu: true, ..self }
+        self.needs("a GPU", OPTIONS.backend.is_gpu())
+    }
+
+    /// Starts its `NewProcesses` as arguments of this command.
+    pub(crate) fn under(self, wrapper: &'static [&'static str]) -> Self {
+        Self { wrapper, ..self }
     }
 }
 
@@ -73,6 +93,7 @@ struct Order {
     /// The worker's rank, where each rank is a process.
     rank: usize,
     size: usize,
+    seed: usize,
     /// A folder that the test's ranks share.
     folder: PathBuf,
 }
@@ -80,4 +101,9 @@ struct Order {
 /// The file whose first line says what a rank is doing.
 fn activity_file(folder: &Path, rank: usize) -> PathBuf {
     folder.join(format!("activity-{rank}"))
+}
+
+/// The file that exists once a rank means to end its process.
+fn doom_file(folder: &Path, rank: usize) -> PathBuf {
+    folder.join(format!("doom-{rank}"))
 }

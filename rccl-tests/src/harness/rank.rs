@@ -4,17 +4,19 @@ use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::thread;
 use std::time::Duration;
 
-use super::activity_file;
+use super::{Order, activity_file, doom_file};
+use crate::system::abi::Config;
 use crate::system::{Backend, Comm, Device, Heap, Stream, UniqueId};
 
 /// One rank of a test: its device, its memory, and a way to its peers that avoids the library.
 pub(crate) struct Rank {
     pub(crate) index: usize,
     pub(crate) size: usize,
+    pub(crate) seed: usize,
     pub(crate) heap: Heap,
     pub(crate) folder: PathBuf,
     activity: File,
@@ -23,10 +25,12 @@ pub(crate) struct Rank {
 }
 
 impl Rank {
-    pub(super) fn new(index: usize, size: usize, folder: &Path, backend: Backend) -> Self {
+    pub(super) fn new(index: usize, order: &Order, backend: Backend) -> Self {
+        let Order { size, seed, ref folder, .. } = *order;
         Self {
             index,
             size,
+            seed,
             heap: Heap::new(Device::for_rank(backend, index)),
             folder: folder.to_owned(),
             activity: File::create(activity_file(folder, index)).expect("the activity file"),
@@ -50,7 +54,12 @@ impl Rank {
         self.activity.write_all_at(line.as_bytes(), 0).expect("writing the activity file");
     }
 
-    /// Gives every rank the bytes of all, through files.
+    /// Says that this rank's process is about to exit or be killed, which is then no failure.
+    pub(crate) fn doom(&self) {
+        File::create(doom_file(&self.folder, self.index)).expect("the doom file");
+    }
+
+    /// Gives every rank the bytes of all, through files. A doomed rank's may be empty.
     pub(crate) fn exchange(&self, mine: &[u8]) -> Vec<Vec<u8>> {
         let round = self.exchanges.replace(self.exchanges.get() + 1);
         self.announce(format_args!("the test's own meeting {round}"));
@@ -58,8 +67,10 @@ impl Rank {
         let draft = file(self.index).with_extension("draft");
         fs::write(&draft, mine).and_then(|()| fs::rename(draft, file(self.index))).expect("a file");
         let wait_for = |rank| loop {
+            let is_doomed = doom_file(&self.folder, rank).exists();
             match fs::read(file(rank)) {
                 Ok(bytes) => return bytes,
+                Err(_) if is_doomed => return Vec::new(),
                 Err(_) => thread::sleep(Duration::from_millis(1)),
             }
         };
@@ -82,5 +93,13 @@ impl Rank {
         self.announce("ncclCommInitRank");
         self.device().make_current();
         Comm::init(self.size, id, self.index).expect("ncclCommInitRank")
+    }
+
+    /// The same with a configuration, ready for use.
+    pub(crate) fn world_with(&self, config: Config) -> Comm {
+        let id = self.id_from(0);
+        self.announce("ncclCommInitRankConfig");
+        self.device().make_current();
+        Comm::init_with(self.size, id, self.index, config).expect("ncclCommInitRankConfig")
     }
 }

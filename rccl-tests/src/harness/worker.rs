@@ -1,10 +1,7 @@
 //! A child process: runs its part of each test that it is sent.
 
-use std::io::{self, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
-use std::{panic, thread};
+use std::{io, panic, thread};
 
 use anyhow::{Context, Result};
 
@@ -20,18 +17,17 @@ pub(crate) fn serve(tests: &[Test]) -> Result<ExitCode> {
         eprintln!("{panic}");
         process::exit_at_once();
     }));
-    let mut answers = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     for line in io::stdin().lines() {
         let order: Order = serde_json::from_str(&line?)?;
         let test = tests.iter().find(|test| test.name == order.test).context("no such test")?;
         run(test.body, &order);
-        answers.write_all(b".")?;
+        rustix::io::write(io::stdin(), b".")?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
 fn run(body: Body, order: &Order) {
-    let rank = |index| Rank::new(index, order.size, &order.folder, OPTIONS.backend);
+    let rank = |index| Rank::new(index, order, OPTIONS.backend);
     match body {
         Body::Processes(body) | Body::NewProcesses(body) => body(&rank(order.rank)),
         Body::OneThread(body) => body(&(0..order.size).map(rank).collect::<Vec<_>>()),

@@ -9,8 +9,8 @@ use crate::reference::{Image, Type};
 use crate::system::abi::*;
 use crate::system::{RedOp, Stream, group, last_error};
 
-const ARGUMENT: Code = Code::INVALID_ARGUMENT;
-const USAGE: Code = Code::INVALID_USAGE;
+pub(super) const ARGUMENT: Code = Code::INVALID_ARGUMENT;
+pub(super) const USAGE: Code = Code::INVALID_USAGE;
 const F32: c_int = Type::F32 as c_int;
 const SUM: c_int = 0;
 
@@ -27,12 +27,13 @@ pub(super) fn tests() -> Vec<Test> {
 /// Asserts that the call returns `code`, with a new message that has one of the words in `names`.
 macro_rules! refused {
     ($code:expr, $names:literal, $call:expr) => {
-        expect_refusal(stringify!($call), $code, $names, || $call)
+        $crate::suite::misuse::expect_refusal(stringify!($call), $code, $names, || $call)
     };
 }
+pub(super) use refused;
 
 #[track_caller]
-fn expect_refusal(text: &str, code: Code, names: &str, call: impl FnOnce() -> Code) {
+pub(super) fn expect_refusal(text: &str, code: Code, names: &str, call: impl FnOnce() -> Code) {
     // SAFETY: NULL is refused, which replaces any earlier message.
     assert_eq!(unsafe { ncclGetVersion(null_mut()) }, ARGUMENT, "ncclGetVersion(NULL)");
     let stale = last_error();

@@ -4,19 +4,26 @@ mod arithmetic;
 mod buffers;
 mod collectives;
 mod endurance;
+mod failure;
+mod family;
 mod groups;
+mod kill;
 mod lifecycle;
 mod misuse;
 mod point_to_point;
+mod queries;
 mod settings;
 mod streams;
+mod teardown;
 mod topology;
 mod windows;
 
 use crate::OPTIONS;
-use crate::case::{Call, Case};
-use crate::harness::Test;
+use crate::case::{Call, Case, check};
+use crate::harness::{Rank, Test};
 use crate::reference::{Type, hash};
+use crate::system::abi::Code;
+use crate::system::{Comm, last_error};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -35,6 +42,11 @@ pub(crate) fn all() -> Vec<Test> {
         topology::tests,
         endurance::tests,
         lifecycle::tests,
+        family::tests,
+        queries::tests,
+        teardown::tests,
+        failure::tests,
+        kill::tests,
     ];
     modules.iter().flat_map(|tests| tests()).collect()
 }
@@ -42,6 +54,27 @@ pub(crate) fn all() -> Vec<Test> {
 /// Picks the short form of a test, or under `--soak` the full one.
 fn short_or_soak<T>(short: T, soak: T) -> T {
     if OPTIONS.soak { soak } else { short }
+}
+
+/// Picks the shorter of two forms on a GPU, where communicators are slow to make.
+fn few_on_a_gpu<T>(gpu: T, host: T) -> T {
+    if OPTIONS.backend.is_gpu() { gpu } else { host }
+}
+
+fn sum(count: usize) -> Case {
+    Case::new(Call::AllReduce, Type::F32, count)
+}
+
+fn sum_works(rank: &Rank, comm: &Comm) {
+    check(rank, comm, [sum(10 * KIB + 1)]);
+}
+
+/// Asserts an error, and that the last message has all of `parts`.
+#[track_caller]
+fn expect_failure(outcome: Result<(), Code>, parts: &[&str]) {
+    assert!(outcome.is_err(), "success, where a failure with {parts:?} was due");
+    let message = last_error();
+    assert!(parts.iter().all(|part| message.contains(part)), "{message:?} lacks one of {parts:?}");
 }
 
 fn any_type(seed: usize) -> Type {

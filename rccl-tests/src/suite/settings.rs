@@ -33,7 +33,7 @@ fn results_are_the_same_without_p2p(rank: &Rank) {
 }
 
 /// Logs to a file a process, which is known only by the library's own expansion of its name.
-fn log_to_file(rank: &Rank) -> [Setting; 2] {
+pub(super) fn log_to_file(rank: &Rank) -> [Setting; 2] {
     [set("NCCL_DEBUG", "INFO"), set("NCCL_DEBUG_FILE", rank.folder.join("environment.%h.%p.log"))]
 }
 
@@ -45,7 +45,7 @@ fn log_path(folder: &Path, stem: &str) -> PathBuf {
     if long.exists() { long } else { short }
 }
 
-fn read_log(rank: &Rank, stem: &str) -> String {
+pub(super) fn read_log(rank: &Rank, stem: &str) -> String {
     let path = log_path(&rank.folder, stem);
     fs::read_to_string(&path).unwrap_or_else(|error| panic!("{}: {error}", path.display()))
 }

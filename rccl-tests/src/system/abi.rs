@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_int, c_void};
 use std::sync::LazyLock;
 use std::{fmt, ptr};
 
+use bytemuck::{AnyBitPattern, NoUninit};
 use libloading::Library;
 
 use super::last_error;
@@ -21,6 +22,12 @@ impl Code {
     pub(crate) const SUCCESS: Self = Self(0);
     pub(crate) const INVALID_ARGUMENT: Self = Self(4);
     pub(crate) const INVALID_USAGE: Self = Self(5);
+    pub(crate) const REMOTE_ERROR: Self = Self(6);
+    pub(crate) const IN_PROGRESS: Self = Self(7);
+
+    pub(crate) fn ok(self) -> Result<(), Self> {
+        if self == Self::SUCCESS { Ok(()) } else { Err(self) }
+    }
 
     #[track_caller]
     pub(crate) fn expect(self, call: impl fmt::Display) {
@@ -77,6 +84,32 @@ impl Config {
         net_name: ptr::null(),
         split_share: c_int::MIN,
     };
+
+    pub(crate) fn blocking(blocking: bool) -> Self {
+        Self { blocking: blocking.into(), ..Self::UNSET }
+    }
+}
+
+/// Any of the structures that begin with size, magic and version, addressed by byte offset.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, PartialEq, Debug)]
+pub(crate) struct Versioned(pub(crate) [u8; 160]);
+
+impl Versioned {
+    /// Its integers are unset, and what lies past `size` is garbage.
+    pub(crate) fn new(size: usize, version: u32) -> Self {
+        let blank = (16..size).step_by(4).fold(Self([0x5a; 160]), |all, at| all.with(at, i32::MIN));
+        blank.with(0, size).with(8, 0xcafe_beef_u32).with(12, version)
+    }
+
+    pub(crate) fn with<T: NoUninit>(mut self, offset: usize, value: T) -> Self {
+        self.0[offset..][..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+        self
+    }
+
+    pub(crate) fn get<T: AnyBitPattern>(&self, offset: usize) -> T {
+        bytemuck::pod_read_unaligned(&self.0[offset..][..size_of::<T>()])
+    }
 }
 
 pub(super) fn find(name: &'static str) -> (&'static Library, &'static str) {
@@ -104,6 +137,18 @@ super::dynamic! {
     fn ncclCommFinalize(comm: Ptr) -> Code;
     fn ncclCommDestroy(comm: Ptr) -> Code;
     fn ncclCommAbort(comm: Ptr) -> Code;
+    fn ncclCommRevoke(comm: Ptr, flags: c_int) -> Code;
+    fn ncclCommSuspend(comm: Ptr, flags: c_int) -> Code;
+    fn ncclCommResume(comm: Ptr) -> Code;
+    fn ncclCommSplit(comm: Ptr, color: c_int, key: c_int, child: *mut Ptr, config: *const Config)
+        -> Code;
+    fn ncclCommShrink(comm: Ptr, excluded: *mut c_int, count: c_int, child: *mut Ptr,
+        config: *const Config, flags: c_int) -> Code;
+    fn ncclCommGetUniqueId(comm: Ptr, id: *mut UniqueId) -> Code;
+    fn ncclCommGrow(comm: Ptr, size: c_int, id: *const UniqueId, rank: c_int, child: *mut Ptr,
+        config: *const Config) -> Code;
+    fn ncclCommMemStats(comm: Ptr, statistic: c_int, value: *mut u64) -> Code;
+    fn ncclCommQueryProperties(comm: Ptr, properties: *mut Versioned) -> Code;
     fn ncclCommCount(comm: Ptr, size: *mut c_int) -> Code;
     fn ncclCommUserRank(comm: Ptr, rank: *mut c_int) -> Code;
     fn ncclCommCuDevice(comm: Ptr, device: *mut c_int) -> Code;
@@ -114,6 +159,16 @@ super::dynamic! {
     fn ncclRedOpDestroy(op: c_int, comm: Ptr) -> Code;
     fn ncclGroupStart() -> Code;
     fn ncclGroupEnd() -> Code;
+    fn ncclGroupSimulateEnd(info: *mut Versioned) -> Code;
+
+    fn ncclParamBind(handle: *mut Ptr, key: *const c_char) -> Code;
+    fn ncclParamGetI8(handle: Ptr, value: *mut i8) -> Code;
+    fn ncclParamGetU64(handle: Ptr, value: *mut u64) -> Code;
+    fn ncclParamGetStr(handle: Ptr, value: *mut *const c_char) -> Code;
+    fn ncclParamGet(handle: Ptr, value: *mut u8, room: c_int, length: *mut c_int) -> Code;
+    fn ncclParamGetParameter(key: *const c_char, value: *mut *const c_char, length: *mut c_int)
+        -> Code;
+    fn ncclParamGetAllParameterKeys(keys: *mut *const *const c_char, count: *mut c_int) -> Code;
 
     fn rcclStreamCreate(stream: *mut Ptr) -> Code;
     fn rcclStreamSynchronize(stream: Ptr) -> Code;
@@ -147,6 +202,22 @@ super::dynamic! {
     fn ncclAllToAllv(send: Ptr, send_counts: *const usize, send_starts: *const usize, recv: Ptr,
         recv_counts: *const usize, recv_starts: *const usize, dtype: c_int, comm: Ptr, stream: Ptr)
         -> Code;
+    fn ncclAllReduceConfig(send: Ptr, recv: Ptr, count: usize, dtype: c_int, op: c_int, comm: Ptr,
+        stream: Ptr, config: &Versioned) -> Code;
+    fn ncclReduceConfig(send: Ptr, recv: Ptr, count: usize, dtype: c_int, op: c_int, root: c_int,
+        comm: Ptr, stream: Ptr, config: &Versioned) -> Code;
+    fn ncclReduceScatterConfig(send: Ptr, recv: Ptr, count: usize, dtype: c_int, op: c_int,
+        comm: Ptr, stream: Ptr, config: &Versioned) -> Code;
+    fn ncclBroadcastConfig(send: Ptr, recv: Ptr, count: usize, dtype: c_int, root: c_int, comm: Ptr,
+        stream: Ptr, config: &Versioned) -> Code;
+    fn ncclAllGatherConfig(send: Ptr, recv: Ptr, count: usize, dtype: c_int, comm: Ptr, stream: Ptr,
+        config: &Versioned) -> Code;
+    fn ncclGatherConfig(send: Ptr, recv: Ptr, count: usize, dtype: c_int, root: c_int, comm: Ptr,
+        stream: Ptr, config: &Versioned) -> Code;
+    fn ncclScatterConfig(send: Ptr, recv: Ptr, count: usize, dtype: c_int, root: c_int, comm: Ptr,
+        stream: Ptr, config: &Versioned) -> Code;
+    fn ncclAlltoAllConfig(send: Ptr, recv: Ptr, count: usize, dtype: c_int, comm: Ptr, stream: Ptr,
+        config: &Versioned) -> Code;
     fn ncclSend(send: Ptr, count: usize, dtype: c_int, peer: c_int, comm: Ptr, stream: Ptr) -> Code;
     fn ncclRecv(recv: Ptr, count: usize, dtype: c_int, peer: c_int, comm: Ptr, stream: Ptr) -> Code;
 }

@@ -5,8 +5,8 @@ use std::ffi::{CStr, c_int};
 use std::mem::ManuallyDrop;
 use std::ptr;
 
-use super::abi::{self, Code, Ptr, UniqueId};
-use super::{Buffer, Stream};
+use super::abi::{self, Code, Config, Ptr, UniqueId};
+use super::{Buffer, Handle, Place, Stream};
 use crate::reference::Type;
 
 /// A live communicator, destroyed when dropped.
@@ -29,15 +29,43 @@ impl Comm {
         }
     }
 
+    /// As [`Self::init`], and waits for a non-blocking one.
+    pub(crate) fn init_with(
+        size: usize,
+        id: UniqueId,
+        rank: usize,
+        config: Config,
+    ) -> Result<Self, Code> {
+        let place = Place::default();
+        let code = place.init(size, id, rank, config);
+        let handle = place.get().ok_or(code)?;
+        handle.settle(code).inspect_err(|_| handle.abort().expect("ncclCommAbort"))?;
+        Ok(handle.adopt(rank, size))
+    }
+
     /// Takes over a handle, which must report this rank and size.
     ///
     /// # Safety
     /// `raw` is a live handle that nothing else destroys.
     pub(crate) unsafe fn adopt(raw: Ptr, rank: usize, size: usize) -> Self {
-        let comm = Self { raw, rank, size, rounds: Cell::new(0) };
+        let comm = Self::unchecked(Handle::from(raw), rank, size);
         assert_eq!(comm.ask(abi::ncclCommUserRank, -1), rank as c_int, "ncclCommUserRank");
         assert_eq!(comm.ask(abi::ncclCommCount, -1), size as c_int, "ncclCommCount");
         comm
+    }
+
+    /// For a handle that another thread may end at any time.
+    pub(crate) fn unchecked(handle: Handle, rank: usize, size: usize) -> Self {
+        Self { raw: handle.raw(), rank, size, rounds: Cell::new(0) }
+    }
+
+    pub(crate) fn handle(&self) -> Handle {
+        Handle::from(self.raw)
+    }
+
+    /// Leaves it to the caller to end the communicator.
+    pub(crate) fn release(self) -> Handle {
+        ManuallyDrop::new(self).handle()
     }
 
     pub(crate) fn raw(&self) -> Ptr {
@@ -91,8 +119,7 @@ impl Comm {
     }
 
     pub(crate) fn abort(self) {
-        // SAFETY: the handle is live, and is not destroyed afterwards.
-        unsafe { abi::ncclCommAbort(ManuallyDrop::new(self).raw) }.expect("ncclCommAbort");
+        self.release().abort_in_time();
     }
 }
 

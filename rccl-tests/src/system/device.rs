@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use super::abi::{self, Ptr};
+use super::abi::{self, Code, Ptr};
 use super::gpu;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -73,6 +73,17 @@ impl Device {
         }
     }
 
+    /// The bytes that all processes hold on this GPU. The host's are 0.
+    pub(crate) fn used_memory(self) -> usize {
+        let (mut free, mut total) = (0, 0);
+        if self.is_gpu() {
+            self.make_current();
+            // SAFETY: each output is valid for its write.
+            unsafe { gpu::cuMemGetInfo_v2(&mut free, &mut total) }.expect("asking for free memory");
+        }
+        total - free
+    }
+
     pub(crate) fn is_current(self) -> bool {
         let mut current = self.ordinal;
         if self.is_gpu() {
@@ -118,15 +129,22 @@ impl Stream {
 
     #[track_caller]
     pub(crate) fn wait(&self) {
+        self.try_wait().expect("rcclStreamSynchronize");
+    }
+
+    /// Only a stream of the host can tell that its work has failed.
+    #[track_caller]
+    pub(crate) fn try_wait(&self) -> Code {
         self.device.make_current();
         // SAFETY: the stream is live.
         unsafe {
             if self.device.is_gpu() {
                 gpu::cuStreamSynchronize(self.raw).expect("waiting for a stream");
             } else if !self.raw.is_null() {
-                abi::rcclStreamSynchronize(self.raw).expect("rcclStreamSynchronize");
+                return abi::rcclStreamSynchronize(self.raw);
             }
         }
+        Code::SUCCESS
     }
 
     /// Records what `calls` puts on this stream, in the mode that forbids most.

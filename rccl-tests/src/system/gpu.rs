@@ -71,6 +71,7 @@ super::dynamic! {
     fn cuCtxGetDevice(device: *mut c_int) -> Status = "hipGetDevice";
     fn hipSetDevice(device: c_int) -> Status = "hipSetDevice";
 
+    fn cuMemGetInfo_v2(free: *mut usize, total: *mut usize) -> Status = "hipMemGetInfo";
     fn cuMemAlloc_v2(at: *mut Ptr, bytes: usize) -> Status = "hipMalloc";
     fn cuMemAllocManaged(at: *mut Ptr, bytes: usize, flags: c_uint) -> Status = "hipMallocManaged";
     fn cuMemFree_v2(at: Ptr) -> Status = "hipFree";

@@ -1,18 +1,24 @@
 //! Safe types over the library, the GPU runtime and the operating system.
 
 pub(crate) mod abi;
+mod census;
 mod comm;
 mod device;
 mod gpu;
+mod handle;
 mod memory;
 pub(crate) mod process;
 pub(crate) mod registration;
+mod strangers;
 
 pub(crate) use self::abi::UniqueId;
+pub(crate) use self::census::Census;
 pub(crate) use self::comm::{Comm, RedOp, group, last_error};
 pub(crate) use self::device::{Backend, Device, Graph, Stream};
+pub(crate) use self::handle::{Handle, Place, abort_in_time};
 pub(crate) use self::memory::{Buffer, Heap, Memory};
 pub(crate) use self::registration::Window;
+pub(crate) use self::strangers::Strangers;
 
 /// Declares C functions that `$find` looks up at their first call, from their own name and from
 /// any others given after `=`.

@@ -1,7 +1,12 @@
 //! The worker's own process.
 
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CStr, OsStr, OsString};
+use std::process::{Command, id};
+use std::time::Duration;
+
+use rustix::mount::{MountFlags, mount};
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 /// An environment variable that is set until this is dropped. Only for ranks that are processes.
 #[must_use]
@@ -53,4 +58,65 @@ pub(crate) fn die_with_parent() {
 pub(crate) fn exit_at_once() -> ! {
     // SAFETY: it has no precondition.
     unsafe { libc::_exit(1) }
+}
+
+pub(crate) fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: the handler is a function of this program.
+    assert_eq!(unsafe { libc::atexit(handler) }, 0, "atexit");
+}
+
+pub(crate) fn kill_self() -> ! {
+    _ = process::kill_process(process::getpid(), Signal::KILL);
+    unreachable!("SIGKILL did nothing")
+}
+
+/// Stops every thread of this process for a while, as a debugger does.
+pub(crate) fn stop_self(span: Duration) {
+    let script = format!("kill -STOP {0}; sleep {1}; kill -CONT {0}", id(), span.as_secs_f32());
+    assert!(Command::new("sh").args(["-c", &script]).status().expect("sh").success());
+}
+
+/// A resource limit that holds until this is dropped.
+#[must_use]
+pub(crate) struct Limit(Resource, Rlimit);
+
+pub(crate) fn limit(resource: Resource, most: usize) -> Limit {
+    let before = process::getrlimit(resource);
+    process::setrlimit(resource, Rlimit { current: Some(most as u64), ..before }).expect("a limit");
+    Limit(resource, before)
+}
+
+impl Drop for Limit {
+    fn drop(&mut self) {
+        process::setrlimit(self.0, self.1).expect("restoring a limit");
+    }
+}
+
+/// Covers `/dev/shm` with a new file system. The process has a mount namespace of its own.
+pub(crate) fn cover_dev_shm(flags: MountFlags, options: &CStr) {
+    mount("tmpfs", "/dev/shm", "tmpfs", flags, options).expect("mounting /dev/shm");
+}
+
+/// A forked copy of this process.
+pub(crate) struct Fork(Pid);
+
+impl Fork {
+    /// Runs `body` in the copy, which then leaves through `exit` and its handlers.
+    pub(crate) fn new(body: impl FnOnce()) -> Self {
+        // SAFETY: the tests have no other thread now, and the library claims to bear a fork.
+        let pid = unsafe { libc::fork() };
+        if pid == 0 {
+            // The driver takes the end of this descriptor for the end of the rank.
+            // SAFETY: the copy never reads it.
+            unsafe { libc::close(0) };
+            body();
+            std::process::exit(0);
+        }
+        Self(Pid::from_raw(pid).expect("a fork"))
+    }
+
+    pub(crate) fn expect_success(self) {
+        let ended = process::waitpid(Some(self.0), WaitOptions::empty()).expect("waitpid");
+        assert_eq!(ended.and_then(|(_, status)| status.exit_status()), Some(0), "the fork's end");
+    }
 }

@@ -170,6 +170,15 @@ impl Buffer {
         }
     }
 
+    /// Panics unless the bytes around the elements are poison.
+    pub(crate) fn expect_guards(&self, name: impl Display) {
+        let end = self.data + self.count * self.dtype.size();
+        for guarded in [self.guarded.start..self.data, end..self.guarded.end] {
+            let guard = Self { allocation: Rc::clone(&self.allocation), guarded, ..*self };
+            guard.expect(&Image::poison(self.dtype, self.count), &name);
+        }
+    }
+
     pub(crate) fn read(&self) -> Vec<u8> {
         let mut bytes = vec![0; self.count * self.dtype.size()];
         self.allocation.read(self.data, &mut bytes);
