@@ -13,7 +13,7 @@ use crate::harness::{Rank, Test, test};
 use crate::reference::{Image, Op, Type, hash};
 use crate::system::abi::{Code, Config};
 use crate::system::process::{limit, set};
-use crate::system::{Census, Comm, Handle, Place, Stream, abort_in_time, group};
+use crate::system::{Census, Comm, Handle, Place, Stream, UniqueId, abort_in_time, group};
 
 pub(super) fn tests() -> Vec<Test> {
     vec![
@@ -156,6 +156,7 @@ fn abort_ends_an_init_or_a_split_that_waits(rank: &Rank) {
         });
 
         let (parent, child) = (rank.world_with(config).release(), Place::default());
+        rank.barrier();
         rank.announce("a split that is aborted");
         thread::scope(|scope| {
             if rank.index == 0 {
@@ -220,6 +221,7 @@ fn a_wrong_or_absent_rank_fails_init_for_all(rank: &Rank) {
 
 /// Rank 3 is allowed more and more, until the init succeeds.
 fn a_rank_out_of_resources_fails_init_for_all(rank: &Rank) {
+    sum_works(rank, &Comm::init(1, UniqueId::new(), 0).expect("an init that loads everything"));
     for (resource, step) in [(Resource::As, 3 * MIB), (Resource::Nofile, short_or_soak(7, 1))] {
         for spare in (0..).step_by(step) {
             let timeout = set("RCCL_TIMEOUT", short_or_soak("2", "5"));

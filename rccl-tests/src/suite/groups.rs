@@ -1,7 +1,7 @@
 //! ncclGroupStart and ncclGroupEnd.
 
 use super::point_to_point::Message;
-use super::{KIB, MIB, any_type, short_tour, tour};
+use super::{KIB, MIB, any_type, expect_failure, tour, tour_for_a_group};
 use crate::case::{Call, Case, Staged, check};
 use crate::harness::{Rank, Test, test};
 use crate::reference::{Image, Type};
@@ -12,6 +12,7 @@ pub(super) fn tests() -> Vec<Test> {
     vec![
         test!(a_group_mixes_collectives_and_messages),
         test!(ranks_may_group_their_collectives_differently),
+        test!(an_alltoallv_in_place_may_not_follow_a_lone_send).ranks([2]),
         test!(only_the_outermost_end_launches),
         test!(a_group_spans_communicators_and_streams),
         test!(a_bad_call_drops_its_group_and_no_other).ranks([2]),
@@ -26,15 +27,14 @@ fn a_group_mixes_collectives_and_messages(rank: &Rank) {
     let comm = rank.world();
     let (me, size) = (rank.index, rank.size);
     let small = |n| Case::new(Call::AllReduce, any_type(n), 1 + 7 * n).varied(n, size);
-    for cases in [short_tour(size), (0..200).map(small).collect()] {
+    for cases in [tour_for_a_group(size), (0..200).map(small).collect()] {
         let mut staged = stage(rank, &comm, &cases);
         let message = |from| Message::new(from, (from + size - 1) % size, 5 * MIB, 0);
         let (send, recv) = (message(me).sending(rank), message((me + 1) % size).receiving(rank));
         group(|| {
-            // AlltoAllv is sends and receives too, so both ends stand on the same side of it.
+            staged.iter_mut().for_each(|staged| staged.issue(rank.stream()));
             send.issue(rank, &comm);
             recv.issue(rank, &comm);
-            staged.iter_mut().for_each(|staged| staged.issue(rank.stream()));
         })
         .expect("ncclGroupEnd");
         rank.stream().wait();
@@ -52,6 +52,20 @@ fn ranks_may_group_their_collectives_differently(rank: &Rank) {
     for some in staged.chunks_mut(1 + 2 * rank.index) {
         group(|| some.iter_mut().for_each(|one| one.issue(rank.stream()))).expect("ncclGroupEnd");
     }
+    rank.stream().wait();
+    staged.iter().for_each(Staged::verify);
+}
+
+fn an_alltoallv_in_place_may_not_follow_a_lone_send(rank: &Rank) {
+    let comm = rank.world();
+    let in_place = Case { in_place: true, ..Case::new(Call::AlltoAllv, Type::F32, 300 * KIB + 1) };
+    let mut staged = stage(rank, &comm, &[Case::new(Call::SendRecv, Type::F32, MIB), in_place]);
+    let lone_send = || {
+        comm.send(staged[0].buffer("input"), 1 - rank.index, rank.stream()).expect("ncclSend");
+        _ = staged[1].try_issue(rank.stream());
+    };
+    expect_failure(group(lone_send).ok(), &["in place", "group of its own"]);
+    group(|| staged.iter_mut().for_each(|one| one.issue(rank.stream()))).expect("ncclGroupEnd");
     rank.stream().wait();
     staged.iter().for_each(Staged::verify);
 }

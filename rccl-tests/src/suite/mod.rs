@@ -94,3 +94,10 @@ fn tour(size: usize, sizes: &[usize]) -> Vec<Case> {
 fn short_tour(size: usize) -> Vec<Case> {
     tour(size, &[200, 40 * KIB, 1500 * KIB])
 }
+
+/// A short tour in an order that one group can hold: an AlltoAllv in place follows no lone send.
+fn tour_for_a_group(size: usize) -> Vec<Case> {
+    let mut cases = short_tour(size);
+    cases.sort_by_key(|case| case.call == Call::SendRecv);
+    cases
+}

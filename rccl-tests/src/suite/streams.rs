@@ -2,7 +2,7 @@
 
 use std::slice;
 
-use super::{KIB, MIB, short_or_soak, short_tour};
+use super::{KIB, MIB, short_or_soak, tour_for_a_group};
 use crate::case::{Call, Case, Staged, check};
 use crate::harness::{Rank, Test, test};
 use crate::reference::{Image, Op, Type, Values, input};
@@ -92,7 +92,7 @@ fn each_replay_reflects_its_own_inputs(rank: &Rank) {
 
 fn every_collective_can_be_captured_at_its_first_use(rank: &Rank) {
     let comm = rank.world();
-    let cases = short_tour(rank.size);
+    let cases = tour_for_a_group(rank.size);
     for grouped in [false, true] {
         let mut staged: Vec<_> = cases.iter().map(|&case| Staged::new(rank, &comm, case)).collect();
         let graph = rank.stream().capture(|| {

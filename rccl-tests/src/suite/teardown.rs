@@ -1,8 +1,5 @@
 //! Communicators come and go and leave nothing behind, whatever else the process does.
 
-use std::ffi::CStr;
-
-use rustix::mount::MountFlags;
 use rustix::process::Resource;
 
 use super::{KIB, MIB, expect_failure, few_on_a_gpu, short_or_soak, sum, sum_works};
@@ -65,12 +62,7 @@ fn rounds_with_splits_and_aborts_stay_level(rank: &Rank) {
 }
 
 fn the_size_of_dev_shm_does_not_matter(rank: &Rank) {
-    let covers: [(_, &CStr); 3] = [
-        (MountFlags::empty(), c"size=64m"),
-        (MountFlags::empty(), c"size=1m"),
-        (MountFlags::RDONLY, c""),
-    ];
-    for (flags, options) in covers {
+    for (flags, options) in [(0, c"size=64m"), (0, c"size=1m"), (libc::MS_RDONLY, c"")] {
         cover_dev_shm(flags, options);
         let case = |call| Case::of_bytes(call, Type::F32, short_or_soak(4, 64) * MIB, rank.size);
         for comm in &[(); 4].map(|()| rank.world()) {

@@ -5,7 +5,6 @@ use std::ffi::{CStr, OsStr, OsString};
 use std::process::{Command, id};
 use std::time::Duration;
 
-use rustix::mount::{MountFlags, mount};
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 
 /// An environment variable that is set until this is dropped. Only for ranks that are processes.
@@ -93,8 +92,11 @@ impl Drop for Limit {
 }
 
 /// Covers `/dev/shm` with a new file system. The process has a mount namespace of its own.
-pub(crate) fn cover_dev_shm(flags: MountFlags, options: &CStr) {
-    mount("tmpfs", "/dev/shm", "tmpfs", flags, options).expect("mounting /dev/shm");
+pub(crate) fn cover_dev_shm(flags: libc::c_ulong, options: &CStr) {
+    let (kind, path) = (c"tmpfs".as_ptr(), c"/dev/shm".as_ptr());
+    // SAFETY: all four are C strings.
+    let status = unsafe { libc::mount(kind, path, kind, flags, options.as_ptr().cast()) };
+    assert_eq!(status, 0, "mounting /dev/shm");
 }
 
 /// A forked copy of this process.

@@ -87,6 +87,22 @@ impl Group {
         });
         let (target, ()) =
             checked(comm, queue, |_| transfers.clone().try_for_each(|t| t.map(drop)))?;
+        if sent.address == received.address
+            && let Some(part) = self.parts.iter().find(|part| Arc::ptr_eq(&part.rank, &comm.rank))
+        {
+            let in_place = |&peer: &usize| {
+                let block = |side: Blocks<'_>| (side.offsets[peer], side.counts[peer]);
+                block(sent) == block(received) && sent.counts[peer] > 0
+            };
+            let mut peers = (0..comm.size()).filter(in_place);
+            if let Some(peer) = peers.find(|&peer| part.lists.surplus_of_sends(peer) != 0) {
+                return Err(comm.rank.sign(failure!(
+                    InvalidUsage,
+                    "an AlltoAllv in place cannot follow unequal numbers of sends to and receives \
+                     from rank {peer}; put it before them, or in a group of its own"
+                )));
+            }
+        }
         let lists = self.lists(comm, target);
         transfers.flatten().for_each(|transfer| lists.add(transfer, comm.rank()));
         Ok(())
@@ -244,6 +260,12 @@ impl Lists {
         let list =
             if transfer.peer == own_rank { &mut self.own_transfers } else { &mut self.transfers };
         list.push(transfer);
+    }
+
+    /// Executors exchange in place only between a send and a receive of the same number.
+    fn surplus_of_sends(&self, peer: usize) -> isize {
+        let with_peer = self.transfers.iter().filter(|transfer| transfer.peer == peer);
+        with_peer.map(|transfer| if transfer.direction == Direction::Send { 1 } else { -1 }).sum()
     }
 
     fn pair_own_transfers(&mut self) -> Result<()> {
