@@ -33,6 +33,7 @@ const TESTS: &[Test] = &[
     ("the headers compile as C++", &["c++"], |dist| headers_compile(dist, &CPP)),
     ("a C program runs under either name", &[], |dist| example_runs(dist, &C)),
     ("a C++ program runs under either name", &["c++"], |dist| example_runs(dist, &CPP)),
+    ("ncclCommDump fills a C++ map", &["c++"], dump_fills_a_map),
     ("every file name opens the one library", &[], every_name_opens_one_library),
     ("LD_PRELOAD replaces another library", &[], preloading_replaces_another_library),
     ("pkg-config finds the library", &["pkg-config"], pkg_config_finds_it),
@@ -139,6 +140,13 @@ fn example_runs(dist: &Dist, language: &Language) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn dump_fills_a_map(dist: &Dist) -> Result<()> {
+    let command = dist.compile(&CPP, &fixture("dump.cpp")).arg("-L").arg(&dist.lib);
+    command.args(["-lrccl", "-o", "dump"]).run()?;
+    let wanted = "kept, rank 0 of 1, #0 AllReduce(count 1, float32, sum)";
+    dist.expect_output("./dump", ("LD_LIBRARY_PATH", &dist.lib), wanted)
 }
 
 fn every_name_opens_one_library(dist: &Dist) -> Result<()> {

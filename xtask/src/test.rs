@@ -15,6 +15,7 @@ pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
         not_run.push("the full forms of the long and the large tests: needs --soak".to_owned());
     }
 
+    sh.set_var("NCCL_SOCKET_IFNAME", "lo");
     header::run(sh, true)?;
     cmd!(sh, "cargo test --workspace").run()?;
     dist::run(sh, Images::AtHand)?;

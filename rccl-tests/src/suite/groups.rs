@@ -1,7 +1,7 @@
 //! ncclGroupStart and ncclGroupEnd.
 
 use super::point_to_point::Message;
-use super::{KIB, MIB, any_type, expect_failure, tour, tour_for_a_group};
+use super::{KIB, MIB, any_type, expect_failure, short_tour, tour, tour_for_a_group};
 use crate::case::{Call, Case, Staged, check};
 use crate::harness::{Rank, Test, test};
 use crate::reference::{Image, Type};

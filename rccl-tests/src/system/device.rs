@@ -76,7 +76,7 @@ impl Device {
     /// The bytes that all processes hold on this GPU. The host's are 0.
     pub(crate) fn used_memory(self) -> usize {
         let (mut free, mut total) = (0, 0);
-        if self.is_gpu() {
+        if self.is_gpu() && gpu::reports_free_memory() {
             self.make_current();
             // SAFETY: each output is valid for its write.
             unsafe { gpu::cuMemGetInfo_v2(&mut free, &mut total) }.expect("asking for free memory");

@@ -61,6 +61,13 @@ fn find(cuda: &'static str, hip: &'static str) -> (&'static Library, &'static st
     (&RUNTIME, if OPTIONS.backend == Backend::Hip { hip } else { cuda })
 }
 
+/// The stand-in for HIP does not. Its device memory is among the process's mappings.
+pub(crate) fn reports_free_memory() -> bool {
+    let (runtime, name) = find("cuMemGetInfo_v2", "hipMemGetInfo");
+    // SAFETY: the symbol is not used.
+    unsafe { runtime.get::<Ptr>(name) }.is_ok()
+}
+
 super::dynamic! {
     find;
     fn cuInit(flags: c_uint) -> Status = "hipInit";

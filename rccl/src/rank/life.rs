@@ -22,6 +22,10 @@ impl Rank {
         // A task records its failure before it leaves the line.
         let is_busy = self.config.non_blocking && !self.tasks.is_empty();
         self.examine()?;
+        // Kernels that another thread's abort has stopped must not pass for finished ones.
+        if self.health.update(|state| state.phase == Phase::Closed) {
+            return Err(self.sign(Phase::Closed.refusal()));
+        }
         Ok(if is_busy { Status::InProgress } else { Status::Ready })
     }
 

@@ -43,15 +43,19 @@ fn die_after(rank: &Rank, delay: Duration) {
     });
 }
 
-/// Runs `work` beside a thread that polls for errors, as PyTorch's watchdog does. That thread must
-/// hear of the death in time.
-fn expect_news_of_death(rank: &Rank, comm: &Comm, victim: usize, work: impl FnOnce()) {
+/// Runs `work` beside a thread that polls, as PyTorch's watchdog does, and says when that thread
+/// first saw an error.
+fn watched(comm: &Comm, work: impl FnOnce()) -> SystemTime {
     let handle = comm.handle();
-    let heard = thread::scope(|scope| {
+    thread::scope(|scope| {
         let watchdog = scope.spawn(|| (handle.await_change(Code::SUCCESS), SystemTime::now()).1);
         work();
         watchdog.join().expect("the watchdog")
-    });
+    })
+}
+
+fn expect_news_of_death(rank: &Rank, comm: &Comm, victim: usize, work: impl FnOnce()) {
+    let (handle, heard) = (comm.handle(), watched(comm, work));
     let death = fs::read(rank.folder.join("death")).expect("an error came before the death");
     let died = serde_json::from_slice(&death).expect("the time of death");
     let delay = heard.duration_since(died).expect("an error came before the death");
@@ -167,9 +171,9 @@ fn a_paused_rank_is_waited_for_and_a_silent_one_is_named(rank: &Rank) {
         process::stop_self(2 * LIMIT);
         expect_failure(comm.handle().await_change(Code::SUCCESS).ok(), &["RCCL_HEARTBEAT_LIMIT"]);
     } else {
-        let started = Instant::now();
-        expect_failure(attempt(rank, &comm, sum(1000)), &["rank 1 (host", "silent"]);
-        let waited = started.elapsed();
+        let started = SystemTime::now();
+        let call = || expect_failure(attempt(rank, &comm, sum(1000)), &["rank 1 (host", "silent"]);
+        let waited = watched(&comm, call).duration_since(started).expect("the clock");
         assert!(waited < LIMIT * 5 / 4 + NEWS_LIMIT, "the silence was reported after {waited:?}");
         shrink_and_sum(rank, &comm, 1, 0);
     }

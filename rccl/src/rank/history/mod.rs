@@ -1,10 +1,12 @@
 //! A rank's last calls. Any thread can read them while a call is blocked.
 
-use std::sync::atomic::{AtomicU64, Ordering::*, fence};
+mod ring;
+
+use std::sync::atomic::{self, AtomicU64, Ordering::Relaxed};
 
 use rccl_plan::{Direction, Signature, Work};
 
-const CAPACITY: u64 = 32;
+use self::ring::Ring;
 
 /// Tags that stand where a collective has its number.
 const SEND: u64 = u64::MAX;
@@ -14,8 +16,7 @@ const RECEIVE: u64 = u64::MAX - 1;
 #[derive(Default)]
 pub(super) struct History {
     /// A collective's number and signature, or a transfer's tag, peer and length.
-    entries: [[AtomicU64; 3]; CAPACITY as usize],
-    recorded: AtomicU64,
+    entries: Ring<32>,
     collectives: AtomicU64,
 }
 
@@ -34,37 +35,27 @@ impl History {
     /// Returns the mark before `work`.
     #[inline]
     pub(super) fn record(&self, work: Work<'_>) -> Mark {
-        let mark = Mark { recorded: self.recorded.load(Relaxed), collectives: self.collectives() };
+        let mark = Mark { recorded: self.entries.pushed(), collectives: self.collectives() };
         for (call, number) in work.calls.iter().zip(mark.collectives..) {
             let [kind, count] = call.signature.encode();
-            self.push([number, kind, count]);
+            self.entries.push([number, kind, count]);
         }
         for transfer in work.transfers {
             let tag = if transfer.direction == Direction::Send { SEND } else { RECEIVE };
-            self.push([tag, transfer.peer as u64, transfer.bytes as u64]);
+            self.entries.push([tag, transfer.peer as u64, transfer.bytes as u64]);
         }
         self.collectives.store(mark.collectives + work.calls.len() as u64, Relaxed);
         mark
     }
 
-    /// Takes back the numbers of work that was refused, and blanks its entries.
+    /// Takes back the numbers and the entries of work that was refused.
     pub(super) fn rewind(&self, mark: Mark) {
-        for position in (mark.recorded..self.recorded.load(Relaxed)).rev().take(CAPACITY as usize) {
-            // No signature has these bits.
-            self.write(position, [0, u64::MAX, 0]);
-        }
+        self.entries.retract_from(mark.recorded);
         self.collectives.store(mark.collectives, Relaxed);
     }
 
     /// Oldest first.
     pub(super) fn recent(&self) -> Vec<String> {
-        let end = self.recorded.load(Acquire);
-        let read = |position| {
-            let entry = self.entry(position).each_ref().map(|word| word.load(Relaxed));
-            fence(Acquire);
-            // The writer may have come round to this entry meanwhile.
-            (self.recorded.load(Relaxed) < position + CAPACITY).then_some(entry)
-        };
         let describe = |entry: [u64; 3]| match entry {
             [SEND, peer, bytes] => Some(format!("Send({bytes} bytes to rank {peer})")),
             [RECEIVE, peer, bytes] => Some(format!("Recv({bytes} bytes from rank {peer})")),
@@ -72,25 +63,7 @@ impl History {
                 Some(format!("#{number} {}", Signature::decode([kind, count])?))
             }
         };
-        (end.saturating_sub(CAPACITY)..end).filter_map(read).filter_map(describe).collect()
-    }
-
-    #[inline]
-    fn push(&self, entry: [u64; 3]) {
-        let position = self.recorded.load(Relaxed);
-        fence(Release);
-        self.write(position, entry);
-        self.recorded.store(position + 1, Release);
-    }
-
-    #[inline]
-    fn write(&self, position: u64, entry: [u64; 3]) {
-        self.entry(position).iter().zip(entry).for_each(|(word, value)| word.store(value, Relaxed));
-    }
-
-    #[inline]
-    fn entry(&self, position: u64) -> &[AtomicU64; 3] {
-        &self.entries[(position % CAPACITY) as usize]
+        self.entries.recent().filter_map(describe).collect()
     }
 }
 
