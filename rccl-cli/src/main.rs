@@ -1,6 +1,7 @@
 //! The rccl command.
 
 mod bench;
+mod doctor;
 mod env;
 mod plan;
 mod run;
@@ -26,6 +27,7 @@ enum Command {
     Run(run::Args),
     Status(status::Args),
     Env(env::Args),
+    Doctor(doctor::Args),
     Topo(topo::Args),
     Plan(plan::Args),
 }
@@ -35,6 +37,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(args),
         Command::Run(args) => run::run(args),
         Command::Status(args) => status::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Env(args) => env::run(args),
         Command::Topo(args) => topo::run(args),
         Command::Plan(args) => plan::run(args),

@@ -9,13 +9,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs)]
 pub enum Error {
-    #[error("the {backend} runtime is not installed: {reason}")]
+    #[error("the {backend} runtime cannot be loaded: {reason}")]
     NoRuntime { backend: Backend, reason: String },
 
     #[error("the {backend} runtime is too old: it lacks {symbol}")]
     OldRuntime { backend: Backend, symbol: &'static str },
 
-    #[error("the {backend} runtime finds no device")]
+    #[error("the {backend} runtime finds no device; check {}", usual_causes(*backend))]
     NoDevice { backend: Backend },
 
     #[error("there is no {backend} device {index}: this process sees {count}")]
@@ -29,6 +29,15 @@ pub enum Error {
 
     #[error("a peer's memory handle is unusable: {0}")]
     BadHandle(&'static str),
+}
+
+fn usual_causes(backend: Backend) -> &'static str {
+    match backend {
+        Backend::Hip => {
+            "HIP_VISIBLE_DEVICES, ROCR_VISIBLE_DEVICES and the access to /dev/kfd and /dev/dri"
+        }
+        _ => "CUDA_VISIBLE_DEVICES and the access to /dev/nvidia*",
+    }
 }
 
 impl Error {

@@ -1,6 +1,7 @@
-//! `rccl bench`, `status`, `env` and `run`, as a user runs them.
+//! `rccl bench`, `status`, `env`, `run` and `doctor`, as a user runs them.
 
 mod bench;
+mod doctor;
 mod env;
 mod run;
 mod status;
@@ -45,7 +46,7 @@ fn assert_has(text: &str, part: &str) {
 
 #[test]
 fn every_command_s_help_has_examples() {
-    for name in ["bench", "status", "env", "run"] {
+    for name in ["bench", "status", "env", "run", "doctor"] {
         assert_has(&text(rccl(name).arg("--help")), &format!("Examples:\n  rccl {name}"));
     }
 }

@@ -75,17 +75,19 @@ pub(super) use call;
 pub(super) fn open(backend: Backend, names: &[&str], load: bool) -> Result<&'static Library> {
     const RTLD_NOLOAD: c_int = 4;
     let modes = [RTLD_NOW | RTLD_NOLOAD, RTLD_NOW];
-    let mut reason = String::new();
+    let mut reason = format!("{} was not found", names[0]);
     for mode in &modes[..1 + usize::from(load)] {
         for name in names {
             // SAFETY: a GPU runtime's initialisers are safe to run at any time.
-            match unsafe { Library::open(Some(*name), *mode) } {
+            let error = match unsafe { Library::open(Some(*name), *mode) } {
                 Ok(library) => return Ok(Box::leak(Box::new(library))),
-                Err(error) => {
-                    let cause = std::error::Error::source(&error).unwrap_or(&error);
-                    reason = cause.to_string();
-                }
-            }
+                Err(error) => error,
+            };
+            // The loader names another file first if it has found this one, which is then broken.
+            let cause = std::error::Error::source(&error).map(ToString::to_string);
+            let is_about_another =
+                |cause: &String| !cause.starts_with(&format!("{name}: cannot open"));
+            reason = cause.filter(is_about_another).unwrap_or(reason);
         }
     }
     Err(Error::NoRuntime { backend, reason })
