@@ -119,7 +119,9 @@ impl Executor {
             _teardown: Retiring::new(move || {
                 stopper.abort();
                 // A GPU that has failed runs nothing any more.
-                let _ = leaving.quiesce();
+                if let Err(error) = leaving.quiesce() {
+                    tracing::warn!(target: "INIT", "stopping a communicator's kernels: {error}");
+                }
                 drop(scratch);
             }),
             kernels: Kernels::of(gpu)?,

@@ -45,6 +45,7 @@ pub(crate) fn require(condition: bool, otherwise: Error) -> Result {
 
 thread_local! {
     pub(crate) static CALL: Cell<&'static str> = const { Cell::new("") };
+    pub(crate) static IS_TO_FAIL: Cell<bool> = const { Cell::new(false) };
     static LAST_ERROR: Cell<c_int> = const { Cell::new(0) };
 }
 
@@ -72,14 +73,16 @@ macro_rules! entry {
 pub(crate) use entry;
 
 pub(crate) fn run(name: &'static str, body: impl FnOnce() -> Result) -> c_int {
-    const RELEASES: [&str; 6] = ["Free", "Release", "Destroy", "Unmap", "Close", "Unregister"];
+    const ENDINGS: [&str; 7] =
+        ["Free", "Release", "Destroy", "Unmap", "Close", "Unregister", "End"];
     static MATCHES: AtomicUsize = AtomicUsize::new(0);
     CALL.set(name);
     let is_due =
         |(call, nth): &(String, _)| call == name && MATCHES.fetch_add(1, Relaxed) + 1 == *nth;
-    let result = match MACHINE.fail.as_ref().is_some_and(is_due) {
-        // Nothing could make up for a release that failed, so it only says that it did.
-        true if RELEASES.iter().any(|word| name.contains(word)) => body().and(Err(Error::Unknown)),
+    IS_TO_FAIL.set(MACHINE.fail.as_ref().is_some_and(is_due));
+    let result = match IS_TO_FAIL.get() {
+        // No caller could make up for what these leave undone, so they fail after their work.
+        true if ENDINGS.iter().any(|word| name.contains(word)) => body().and(Err(Error::Unknown)),
         true => Err(Error::Unknown),
         false => body(),
     };

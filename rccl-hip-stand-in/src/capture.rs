@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_uint};
 use std::thread::{self, ThreadId};
 
-use crate::call::{Error, Handle, Out, Result, entry, list, require};
+use crate::call::{Error, Handle, IS_TO_FAIL, Out, Result, entry, list, require};
 use crate::graph::{Graph, Step};
 use crate::stream::{Queues, queues};
 
@@ -86,7 +86,7 @@ impl Queues {
         let joined = self.graphs.get(graph)?.in_order(&tips);
         let parts = self.streams.iter().filter_map(|s| s.captured.take_if(|c| c.graph == graph));
         let loose = parts.flat_map(|part| part.tips).filter(|tip| !joined.contains(tip)).count();
-        require(is_valid, Error::StreamCaptureInvalidated)
+        require(is_valid && !IS_TO_FAIL.get(), Error::StreamCaptureInvalidated)
             .and(require(loose == 0, Error::StreamCaptureUnjoined))
             .map(|()| graph)
             .inspect_err(|_| drop(self.graphs.remove(graph)))

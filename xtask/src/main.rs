@@ -1,5 +1,6 @@
 //! What a developer repeats: `cargo xtask --help`.
 
+mod bindings;
 mod dist;
 mod dist_tests;
 mod exports;
@@ -24,6 +25,8 @@ use crate::kernels::Images;
 enum Task {
     /// Compile the kernels for every GPU, and list their sizes
     Kernels,
+    /// Check the declarations of HIP's and CUDA's calls against the binding crates
+    Bindings,
     /// Generate rccl-capi/include/rccl.h
     Header {
         /// Write nothing, and fail if the file is stale
@@ -58,6 +61,7 @@ fn main() -> Result<()> {
     sh.change_dir(root());
     match task {
         Task::Kernels => kernels::run(&sh),
+        Task::Bindings => bindings::run(&sh),
         Task::Header { check } => header::run(&sh, check),
         Task::Dist { host_only } => {
             dist::run(&sh, if host_only { Images::None } else { Images::All })

@@ -5,35 +5,95 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 use crate::kernels::{self, Images};
 use crate::{root, target};
 
-const DEFAULT_CHIP: &str = "gfx942";
+/// A machine for the stand-in to play, with a rank on each device.
+#[derive(Clone, Copy, Debug)]
+struct Machine {
+    devices: usize,
+    rocm: &'static str,
+    chip: &'static str,
+    link: &'static str,
+}
+
+const USUAL: Machine = Machine { devices: 4, rocm: "7.14", chip: "gfx942", link: "xgmi" };
+
+/// Machines, and the arguments that select their tests.
+fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
+    let on = |devices, rocm| Machine { devices, rocm, ..USUAL };
+    let over_pcie =
+        (Machine { chip: "gfx1100", link: "pcie", ..on(2, "7.0") }, "arithmetic::every_");
+    if !soak {
+        let quick = "--skip endurance:: --skip buffers:: --skip arithmetic:: --skip any_number_of";
+        return vec![
+            (USUAL, ""),
+            (on(2, "6.2"), quick),
+            (on(8, "7.0"), "every_spelling"),
+            over_pcie,
+        ];
+    }
+    let all = ["6.2", "7.0", "7.14"].map(|rocm| [2, 4, 8].map(|devices| (on(devices, rocm), "")));
+    all.into_iter()
+        .flatten()
+        .chain([(Machine { chip: "gfx950", ..USUAL }, ""), over_pcie])
+        .collect()
+}
 
 /// `cargo xtask stand-in`: the tests that `arguments` select, on a quick build of the library.
 pub(crate) fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
-    let chip = sh.var("STAND_IN_CHIP").unwrap_or(DEFAULT_CHIP.to_owned());
+    let chip = sh.var("STAND_IN_CHIP").unwrap_or(USUAL.chip.to_owned());
     sh.set_var("RCCL_GPU_TARGETS", &chip);
     kernels::configure(sh, Images::AtHand)?;
+    cmd!(sh, "cargo build --package rccl-hip-stand-in").run()?;
     install(sh, &chip)?;
     cmd!(sh, "cargo build --package rccl-capi --package rccl-tests").run()?;
-    let library = target("debug/librccl_capi.so");
-    whole_system(sh, &target("debug/rccl-tests"), &library, &chip, arguments)
+    let (tests, library) = (target("debug/rccl-tests"), target("debug/librccl_capi.so"));
+    Ok(whole_system(sh, &tests, &library, &chip).args(arguments).run()?)
 }
 
-/// Runs `tests` on the stand-in, which has been installed for `chip`.
-fn whole_system(
-    sh: &Shell,
-    tests: &Path,
-    library: &Path,
-    chip: &str,
-    arguments: &[impl AsRef<std::ffi::OsStr>],
-) -> Result<()> {
+/// The part of `cargo xtask test` that needs the stand-in. `library` has every chip's kernels.
+pub(crate) fn test(sh: &Shell, library: &Path, soak: bool) -> Result<()> {
+    cmd!(sh, "cargo build --package rccl-hip-stand-in").run()?;
+    install(sh, USUAL.chip)?;
+    // With `--workspace`, these are the programs that are built already.
+    for test in ["--test gpu", "--test jobs doctor::", "--test failures"] {
+        let soak = (soak && test.ends_with("failures")).then_some("--soak");
+        let test = test.split(' ');
+        cmd!(sh, "cargo test --workspace {test...} -- {soak...}")
+            .env("LD_LIBRARY_PATH", folder())
+            .run()?;
+    }
+    for (machine @ Machine { devices, rocm, chip, link }, selection) in matrix(soak) {
+        println!("On the stand-in, as {machine:?}");
+        install(sh, chip)?;
+        whole_system(sh, &target("release/rccl-tests"), library, chip)
+            .envs([("STAND_IN_ROCM", rocm), ("STAND_IN_LINK", link)])
+            .env("STAND_IN_DEVICES", devices.to_string())
+            .arg(format!("--ranks={devices}"))
+            .args(selection.split_whitespace())
+            .run()?;
+    }
+    Ok(())
+}
+
+/// What the stand-in cannot show: that AMD's own library has the calls. It needs no GPU.
+pub(crate) fn test_real_runtime(sh: &Shell, not_run: &mut Vec<String>) -> Result<()> {
+    let libraries = target("rocm/lib");
+    if !libraries.exists() {
+        not_run.push("loading the real HIP runtime: see docs/amd.md".to_owned());
+        return Ok(());
+    }
+    let test = cmd!(sh, "cargo test --workspace --test jobs doctor::the_real_runtime");
+    Ok(test.env("REAL_HIP", libraries).run()?)
+}
+
+fn whole_system<'a>(sh: &'a Shell, tests: &Path, library: &Path, chip: &str) -> Cmd<'a> {
     let fnuz = (fp8_format(chip) == "fnuz").then_some("--fnuz");
-    let run = cmd!(sh, "{tests} --library {library} --backend hip {fnuz...} {arguments...}");
-    Ok(run.env("LD_LIBRARY_PATH", folder()).env("STAND_IN_CHIP", chip).run()?)
+    let run = cmd!(sh, "{tests} --library {library} --backend hip {fnuz...}");
+    run.env("LD_LIBRARY_PATH", folder()).env("STAND_IN_CHIP", chip)
 }
 
 /// A program with this in `LD_LIBRARY_PATH` finds the stand-in before any real runtime.
@@ -46,7 +106,6 @@ fn fp8_format(chip: &str) -> &'static str {
 }
 
 fn install(sh: &Shell, chip: &str) -> Result<()> {
-    cmd!(sh, "cargo build --package rccl-hip-stand-in").run()?;
     for name in ["libamdhip64.so", "libamdhip64.so.7"] {
         let link = sh.create_dir(folder())?.join(name);
         if !link.is_symlink() {

@@ -4,12 +4,14 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::kernels::{self, Images};
-use crate::{dist, dist_tests, header, target};
+use crate::{bindings, dist, dist_tests, header, stand_in, target};
 
 pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
     let mut not_run = vec!["the tests on a GPU: see docs/testing.md".to_owned()];
-    if !kernels::configure(sh, Images::AtHand)? {
-        not_run.push("the build of every GPU's kernels: run `cargo xtask kernels`".to_owned());
+    let has_kernels = kernels::configure(sh, Images::AtHand)?;
+    if !has_kernels {
+        not_run
+            .push("the GPU kernels and the stand-in for HIP: run `cargo xtask kernels`".to_owned());
     }
     if !soak {
         not_run.push("the full forms of the long and the large tests: needs --soak".to_owned());
@@ -17,13 +19,18 @@ pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
 
     sh.set_var("NCCL_SOCKET_IFNAME", "lo");
     header::run(sh, true)?;
+    bindings::run(sh)?;
     cmd!(sh, "cargo test --workspace").run()?;
+    stand_in::test_real_runtime(sh, &mut not_run)?;
     dist::run(sh, Images::AtHand)?;
     let failures = dist_tests::run(sh, &mut not_run)?;
     ensure!(failures == 0, "{failures} tests of target/dist failed");
 
-    let (library, soak) = (target("dist/lib/librccl.so"), soak.then_some("--soak"));
-    cmd!(sh, "cargo run --release --package rccl-tests -- --library {library} {soak...}").run()?;
+    let (library, flag) = (target("dist/lib/librccl.so"), soak.then_some("--soak"));
+    cmd!(sh, "cargo run --release --package rccl-tests -- --library {library} {flag...}").run()?;
+    if has_kernels {
+        stand_in::test(sh, &library, soak)?;
+    }
 
     println!("Everything that ran has passed. Not run:");
     not_run.iter().for_each(|what| println!("- {what}"));

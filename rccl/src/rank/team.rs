@@ -100,7 +100,10 @@ impl<'a> Team<'a> {
                     return Ok((P2p.name(), scratch));
                 }
                 Err(error) => match self.bars_shm() {
-                    None => format!("P2P failed: {error}"),
+                    None => {
+                        tracing::warn!(target: "INIT", "{rank}: takes the slower SHM, as P2P failed: {error}");
+                        "P2P failed".to_owned()
+                    }
                     Some(peer) => {
                         return Err(failure!(
                             System,
