@@ -63,7 +63,7 @@ pub struct Options {
     pub peer_memory: Vec<Option<PeerMemory>>,
 }
 
-/// The size of the scratch memory of each rank in the team of `rank`. A team of one needs none.
+/// The size of the scratch memory of each rank in the team of `rank`. A lone rank needs none.
 pub fn scratch_bytes(cluster: &Cluster, rank: usize) -> usize {
     Layout::new(cluster, rank).bytes()
 }

@@ -57,13 +57,16 @@ impl Layout {
     pub(crate) fn new(cluster: &Cluster, rank: usize) -> Self {
         let ranks = cluster.team(rank).len();
         // A round should stay in a core's own cache, but a barrier costs more with more ranks.
-        let alone = (ranks * (64 << 10)).min(1 << 20);
-        let cell_bytes = if cluster.has_links() { LINKED_CELL_BYTES } else { alone };
+        let cell_bytes = match ranks {
+            _ if cluster.has_links() => LINKED_CELL_BYTES,
+            1 => 0,
+            _ => (ranks * (64 << 10)).min(1 << 20),
+        };
         Self { ranks, cell_bytes, slot_bytes: if ranks <= 16 { 32 << 10 } else { 8 << 10 } }
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        if self.ranks == 1 { 0 } else { self.ring(self.ranks) }
+        if self.cell_bytes == 0 { 0 } else { self.ring(self.ranks) }
     }
 
     fn half(&self, half: usize) -> usize {
@@ -95,7 +98,7 @@ impl Scratch {
     pub(crate) fn new(cluster: &Cluster, rank: usize, regions: Vec<Region>) -> Self {
         let (layout, members) = (Layout::new(cluster, rank), cluster.team(rank).to_vec());
         let (rank, ranks) = (members.partition_point(|&member| member < rank), members.len());
-        assert!(ranks == 1 || regions.len() == ranks, "each rank has one scratch region");
+        assert!(layout.bytes() == 0 || regions.len() == ranks, "each rank has one scratch region");
         assert!(regions.iter().all(|region| region.bytes() >= layout.bytes()), "scratch is short");
         let peers = (0..ranks).filter(|&peer| peer != rank).collect();
         Self { layout, rank, peers, members, regions }

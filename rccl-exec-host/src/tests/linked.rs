@@ -42,7 +42,7 @@ fn job(homes: &str) -> Vec<Executor> {
     };
     let endpoints = Vec::from_iter(ranks.clone().map(open));
     let addresses = Vec::from_iter(endpoints.iter().map(Endpoint::address));
-    let allocate = |rank| Host.allocate(scratch_bytes(&cluster, rank).max(1)).unwrap();
+    let allocate = |rank| Host.allocate(scratch_bytes(&cluster, rank)).unwrap();
     let scratch = Vec::from_iter(ranks.map(allocate));
     let executor = |(rank, endpoint)| {
         let dialer = Some(Arc::new(Loopback { endpoint, addresses: addresses.clone() }) as _);

@@ -195,7 +195,9 @@ fn every_algorithm_gives_the_defined_result() {
 #[test]
 fn every_algorithm_serves_outputs_that_bypass_the_cache() {
     for algorithm in Algorithm::ALL {
-        check_algorithm(algorithm, reaches(algorithm)[0], 2, &[STREAMING_BYTES / 4 + 1]);
+        if let Some(&reach) = reaches(algorithm).first() {
+            check_algorithm(algorithm, reach, 2, &[STREAMING_BYTES / 4 + 1]);
+        }
     }
 }
 

@@ -91,7 +91,10 @@ impl<'a> Team<'a> {
     pub(super) fn scratch(&self, bytes: usize) -> Result<Connected> {
         let rank = self.rank;
         let obstacle = match &self.obstacle {
-            _ if self.members.len() == 1 => return Ok((NO_TRANSPORT, Vec::new())),
+            _ if bytes == 0 => return Ok((NO_TRANSPORT, Vec::new())),
+            _ if self.members.len() == 1 => {
+                return Ok((NO_TRANSPORT, vec![rank.device.memory().allocate(bytes)?]));
+            }
             Some(obstacle) => obstacle.clone(),
             None if rank.device.gpu.is_none() => "the ranks are on the host".to_owned(),
             None => match self.share(&P2p, bytes)? {
