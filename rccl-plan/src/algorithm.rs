@@ -114,40 +114,47 @@ impl Part {
         Plan::local(Cut::Blocks, 2, cells, steps)
     }
 
+    /// A root owns no shard, since its links are full with the whole block.
     fn two_shot(&self) -> Option<Plan> {
         let Self { collective, rank, ranks, root } = *self;
-        if !matches!(collective, AllReduce | Reduce | Broadcast) {
-            return None;
-        }
-        let blocks = |rank| collective.blocks(rank, ranks, root);
+        let shards = match collective {
+            AllReduce => ranks,
+            Reduce | Broadcast if ranks > 2 => ranks - 1,
+            _ => return None,
+        };
+        let shard = |owner: usize| match collective.has_root() {
+            true => (owner != root).then(|| owner - usize::from(owner > root)),
+            false => Some(owner),
+        };
+        let others = || self.peers().filter_map(|owner| Some((owner, shard(owner)?)));
         let inboxes = if collective.reduces() { ranks - 1 } else { 1 };
         let inbox = |from, to| match collective.reduces() {
             true => self.inbox(from, to),
             false => Place::Cell { rank: to, index: 0 },
         };
         let finished = |rank| Place::Cell { rank, index: inboxes };
-        let source = |from| if from == rank { self.input(rank) } else { inbox(from, rank) };
-        let (sends, receives) = (blocks(rank).0 > 0, blocks(rank).1 > 0);
+        let (inputs, outputs) = collective.blocks(rank, ranks, root);
         // The root of a broadcast has every shard already.
-        let has_all = sends && !collective.reduces();
+        let has_all = inputs > 0 && !collective.reduces();
 
         let mut steps = Vec::new();
-        for to in self.peers().filter(|_| sends) {
-            let own = has_all.then(|| self.output(to));
-            steps.push(copy(0, self.input(to), [inbox(rank, to)].into_iter().chain(own)).of(to));
+        for (to, chunk) in others().filter(|_| inputs > 0) {
+            let targets = [inbox(rank, to)].into_iter().chain(has_all.then(|| self.output(chunk)));
+            steps.push(copy(0, self.input(chunk), targets).of(chunk));
         }
-        let wanted =
-            self.peers().any(|peer| blocks(peer).1 > 0 && (collective.reduces() || peer != root));
-        let targets =
-            wanted.then(|| finished(rank)).into_iter().chain(receives.then(|| self.output(rank)));
-        steps.push(match collective.reduces() {
-            true => reduce(1, (0..ranks).map(source), targets).of(rank),
-            false => copy(1, source(root), targets).of(rank),
-        });
-        for from in self.peers().filter(|_| receives && !has_all) {
-            steps.push(copy(2, finished(from), [self.output(from)]).of(from));
+        if let Some(chunk) = shard(rank) {
+            let source = |from| if from == rank { self.input(chunk) } else { inbox(from, rank) };
+            let own = (outputs > 0).then(|| self.output(chunk));
+            let targets = [finished(rank)].into_iter().chain(own);
+            steps.push(match collective.reduces() {
+                true => reduce(1, (0..ranks).map(source), targets).of(chunk),
+                false => copy(1, source(root), targets).of(chunk),
+            });
         }
-        Some(Plan::local(Cut::Shards(ranks), 3, inboxes + 1, steps))
+        for (from, chunk) in others().filter(|_| outputs > 0 && !has_all) {
+            steps.push(copy(2, finished(from), [self.output(chunk)]).of(chunk));
+        }
+        Some(Plan::local(Cut::Shards(shards), 3, inboxes + 1, steps))
     }
 
     /// A block reaches the rank that is `stage` hops from its owner in that stage.
