@@ -15,7 +15,7 @@ const CARD_LEN: usize = 32;
 const SLOT: Slot = Slot(u64::MAX);
 
 /// What it took to bring up a job, and to use it.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Report {
     /// Until every rank has the table and all its links.
     pub init_rounds: u64,
@@ -29,6 +29,8 @@ pub struct Report {
     pub bytes: (usize, usize),
     /// The most that any process held at once.
     pub descriptors: usize,
+    /// By rank: its host, as the table has it, and the descriptors that it holds after init.
+    pub members: Vec<(String, usize)>,
 }
 
 /// Brings up `size` ranks that all start at once from `ids` ids, gathers, and kills rank 0.
@@ -46,9 +48,13 @@ pub fn measure(size: usize, ids: usize) -> Report {
         assert_eq!(first.get_or_insert(table.clone()).0.as_ptr_range(), table.0.as_ptr_range());
         true
     });
-    assert!(
-        first.is_some_and(|table| (0..size).all(|rank| table.get(rank) == Some(job.record(rank))))
-    );
+    let table = first.expect("a rank has the table");
+    let member = |(rank, process): (usize, &Process)| {
+        let record = table.get(rank).expect("the table has every rank");
+        assert!(record == job.record(rank));
+        (record.host_name, process.descriptors)
+    };
+    let members = job.network.processes.iter().enumerate().map(member).collect();
     let sent = |of: fn(Usage) -> usize| {
         let all = job.network.processes.iter().map(|process| of(process.usage));
         (all.clone().sum::<usize>() / size, all.max().unwrap_or(0))
@@ -78,6 +84,7 @@ pub fn measure(size: usize, ids: usize) -> Report {
         death_rounds: rounds(death_rounds),
         messages,
         bytes,
+        members,
         descriptors: job
             .network
             .processes

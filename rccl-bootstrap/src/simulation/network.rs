@@ -23,7 +23,7 @@ pub(super) struct Process {
     /// What has come for it while it is stopped.
     held: Option<Vec<Packet>>,
     sockets: BTreeMap<LinkId, Side>,
-    descriptors: usize,
+    pub(super) descriptors: usize,
     timer: Option<Round>,
 }
 

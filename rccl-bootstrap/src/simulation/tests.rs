@@ -79,7 +79,8 @@ impl Job {
 fn thousands_of_ranks_come_up_in_few_rounds_with_few_descriptors() {
     for (size, ids) in [(8, 1), (5000, 1), (5000, 40)] {
         let report = measure(size, ids);
-        assert!(report.init_rounds <= 30 && report.descriptors <= 200, "{size}: {report:?}");
+        let (rounds, descriptors) = (report.init_rounds, report.descriptors);
+        assert!(rounds <= 30 && descriptors <= 200, "{size}: {rounds}, {descriptors}");
     }
 }
 
