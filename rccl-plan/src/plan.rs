@@ -123,7 +123,8 @@ pub struct Step {
     pub op: Op,
     /// What it reads.
     pub sources: Vec<Place>,
-    /// What it writes.
+    /// What it writes. A copy in an all-reduce names the output first, if at all, so that one look
+    /// tells whether a bias applies.
     pub targets: Vec<Place>,
 }
 

@@ -69,6 +69,8 @@ impl<'a> Model<'a> {
         }
         let gains =
             rows.iter().filter_map(|row| Some((row, row.bus_bandwidth_with_reducing_rings?)));
+        let first = gains.clone().next().map(|(row, _)| row.operation);
+        let gains = gains.filter(|(row, _)| Some(row.operation) == first);
         if let Some((row, faster)) = gains.max_by(|a, b| a.1.total_cmp(&b.1)) {
             notes.push(format!(
                 "The fixed order of arithmetic holds {} to {:.1} GB/s. RCCL_REDUCING_RINGS=1 gives \

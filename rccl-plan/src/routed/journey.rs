@@ -104,7 +104,9 @@ impl Team<'_> {
                 ReduceScatter => Some(Place::Output { rank, chunk: 0 }),
                 _ => Some(Place::Output { rank, chunk }),
             };
-            self.steps[rank].extend(step.map(|step| output.into_iter().fold(step, Step::to)));
+            let Some(mut step) = step else { continue };
+            step.targets.splice(..0, output);
+            self.steps[rank].push(step);
         }
     }
 

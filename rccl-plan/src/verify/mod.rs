@@ -89,6 +89,12 @@ impl Claim<'_> {
             let may_be_biased =
                 self.collective == Collective::AllReduce && self.cluster.has_links();
             require(!may_be_biased || !sources.iter().any(is_output), "a step may read a bias")?;
+            let hides_output =
+                !step.reduces() && !is_output(&targets[0]) && targets.iter().any(is_output);
+            require(
+                self.collective != Collective::AllReduce || !hides_output,
+                "a copy's output is not its first target",
+            )?;
             words[stage % plan.interval] += step.words();
         }
         let fits = words.iter().all(|&words| words <= Plan::PAGE_WORDS);

@@ -4,7 +4,7 @@ use std::fs;
 
 use crate::case::{Call, Case, check};
 use crate::harness::{Rank, Test, test};
-use crate::reference::Type;
+use crate::reference::{Op, Type};
 use crate::system::process::set;
 use crate::system::{Comm, last_error};
 
@@ -12,6 +12,7 @@ pub(super) fn tests() -> Vec<Test> {
     vec![
         test!(NewProcesses, an_odd_topology_file_is_passed_over_or_named).ranks([2]),
         test!(a_dumped_topology_can_be_read_again).ranks([2]),
+        test!(NewProcesses, plans_for_a_pcie_tree_give_the_same_bits).ranks([6]).needs_gpu(),
     ]
 }
 
@@ -65,6 +66,48 @@ fn a_dumped_topology_can_be_read_again(rank: &Rank) {
     assert!(first.starts_with("<system"), "{first}");
     assert_eq!(first.matches("<gpu ").count(), if rank.device().is_gpu() { rank.size } else { 0 });
     assert_eq!(words(&first), words(&second));
+}
+
+/// Narrow links above two switches make the planner relay, chain and use rings.
+fn plans_for_a_pcie_tree_give_the_same_bits(rank: &Rank) {
+    let [dump, tree] = ["dump.xml", "tree.xml"].map(|name| rank.folder.join(name));
+    let _dump = set("NCCL_TOPO_DUMP_FILE", &dump);
+    drop(rank.world());
+    rank.barrier();
+    let dump = fs::read_to_string(dump).expect("a dump");
+    let devices = dump.split("<pci ").filter(|element| element.contains("<gpu "));
+    let bus_id = |element: &str| Some(element.split_once("busid=\"")?.1[..12].to_owned());
+    let gpus = Vec::from_iter(devices.filter_map(bus_id));
+    let pci = |id: &str, class, lanes, inside: &str| {
+        let link = format!("link_speed=\"8 GT/s\" link_width=\"{lanes}\"");
+        format!("<pci busid=\"{id}\" class=\"{class}\" {link}>{inside}</pci>")
+    };
+    let switch = |(index, below): (usize, &[String])| {
+        let below = String::from_iter(below.iter().map(|id| pci(id, "0x038000", 2, "")));
+        pci(&format!("ffff:0{index}:00.0"), "0x060400", 1, &below)
+    };
+    let switches = String::from_iter(gpus.chunks(3).enumerate().map(switch));
+    if rank.index == 0 {
+        let text = format!("<system version=\"2\"><cpu numaid=\"0\">{switches}</cpu></system>");
+        fs::write(&tree, text).unwrap();
+    }
+
+    let log = rank.folder.join(format!("rank-{}.log", rank.index));
+    let _log = [
+        set("NCCL_DEBUG", "INFO"),
+        set("NCCL_DEBUG_SUBSYS", "GRAPH"),
+        set("NCCL_DEBUG_FILE", &log),
+    ];
+    let _tree = [set("NCCL_TOPO_FILE", &tree), set("NCCL_P2P_LEVEL", "SYS")];
+    let comm = rank.world();
+    let is_fitted = fs::read_to_string(log).expect("the log").contains("plans are fitted");
+    assert_eq!(is_fitted, gpus.len() == rank.size, "only ranks that share a GPU have no links");
+    for call in Call::REDUCTIONS.into_iter().chain([Call::Broadcast, Call::AllGather]) {
+        for (seed, dtype) in [Type::Bf16, Type::F32, Type::I32].into_iter().enumerate() {
+            let case = Case::of_bytes(call, dtype, 3 << 19, rank.size).varied(seed, rank.size);
+            check(rank, &comm, [case, Case { op: Op::Sum, ..case }]);
+        }
+    }
 }
 
 /// The order of attributes means nothing.

@@ -192,6 +192,9 @@ impl Wirer<'_> {
         let on_device = scratch.first().filter(|_| transport == P2p.name());
         let bytes = on_device.map_or(0, Region::bytes);
         let links = links.filter(|links| links.is_via_host() != (transport == P2p.name()));
+        if links.is_some() {
+            tracing::info!(target: "GRAPH", "{rank}: plans are fitted to the machine's links");
+        }
         let executor = gpu::Executor::new(gpu, &options, links.as_ref(), scratch)?;
         let bytes = bytes + executor.device_bytes();
         Ok((Box::new(executor), self.wiring(transport, bytes, gpu::machine(fabric))))
