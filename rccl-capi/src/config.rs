@@ -78,8 +78,10 @@ pub(crate) struct ncclConfig_t {
     minCTAs: c_int,
     /// The most thread blocks that a kernel may occupy.
     maxCTAs: c_int,
+    /// The network between nodes: "Socket", "IB" or a plugin's name.
     netName: *const c_char,
     splitShare: c_int,
+    /// The traffic class of packets on RoCE or a plugin's network.
     trafficClass: c_int,
     /// What messages and `rccl status` call the communicator.
     commName: *const c_char,
@@ -182,6 +184,16 @@ pub(crate) unsafe fn of_communicator(config: *const ncclConfig_t) -> Result<Opti
         (config.version >= 22700).then(|| unsafe { string(config.commName) }).flatten()
     {
         chosen = chosen.name(name);
+    }
+    // SAFETY: as above.
+    if let Some(name) =
+        (config.version >= 21700).then(|| unsafe { string(config.netName) }).flatten()
+    {
+        chosen = chosen.network(name);
+    }
+    // Plugins take -1 for no class, and so some callers pass it.
+    if let Some(Ok(class)) = field!(config.trafficClass, 22500, -1..=255)?.map(u8::try_from) {
+        chosen = chosen.traffic_class(class);
     }
     Ok(Some(chosen))
 }

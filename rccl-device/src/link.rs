@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 
-use crate::Region;
+use crate::fifo::Fifo;
+use crate::{Device, Region};
 
 /// Travels with each message, and means nothing to the link. It has room for a call's sequence
 /// number, the two words of its signature, and a scalar.
@@ -160,6 +161,18 @@ pub trait Dialer: Send + Sync {
 
     /// Opens the end that receives.
     fn receiver(&self, route: Route) -> Result<Box<dyn Receiver>, Error>;
+
+    /// Makes a FIFO for one end of `route`, with slots of at least `slot_bytes`, for kernels on
+    /// `device`, which is the rank's. It lies in the device's memory if the route's NIC reaches that.
+    fn fifo(
+        &self,
+        device: &dyn Device,
+        _route: Route,
+        _sending: bool,
+        slot_bytes: usize,
+    ) -> crate::Result<Fifo> {
+        Fifo::new(device, slot_bytes)
+    }
 }
 
 /// One wait for any of several connectors.

@@ -123,10 +123,15 @@ impl Endpoint {
         postcard::to_stdvec(&self.address).expect("an address is plain data")
     }
 
+    /// Fails if no link to rank `peer` at `address` could work.
+    pub fn check_peer(&self, peer: u32, address: &[u8]) -> Result<()> {
+        self.peer(peer, address).map(drop)
+    }
+
     /// Makes the sending end of `link`, once, to the endpoint at `address`. It connects in the
     /// background, and takes messages at once.
     pub fn sender(&self, link: Link, address: &[u8]) -> Result<Box<dyn Sender>> {
-        let peer = self.peer(link, address)?;
+        let peer = self.peer(link.peer, address)?;
         Ok(match self.meeting(link, &peer, Half::Sending)? {
             Some(meeting) => Box::new(rdma::Connector::new(meeting)),
             None => Box::new(tcp::Sender::new(self.stripes(link, &peer, Half::Sending)?)),
@@ -135,15 +140,15 @@ impl Endpoint {
 
     /// As [`sender`](Self::sender), for the end that receives from the endpoint at `address`.
     pub fn receiver(&self, link: Link, address: &[u8]) -> Result<Box<dyn Receiver>> {
-        let peer = self.peer(link, address)?;
+        let peer = self.peer(link.peer, address)?;
         Ok(match self.meeting(link, &peer, Half::Receiving)? {
             Some(meeting) => Box::new(rdma::Connector::new(meeting)),
             None => Box::new(tcp::Receiver::new(self.stripes(link, &peer, Half::Receiving)?)),
         })
     }
 
-    fn peer(&self, link: Link, address: &[u8]) -> Result<Address> {
-        let (rank, ours) = (link.peer, &self.address.network);
+    fn peer(&self, rank: u32, address: &[u8]) -> Result<Address> {
+        let ours = &self.address.network;
         let complaint = match postcard::from_bytes::<Address>(address) {
             _ if rank == self.rank => format!("rank {rank} cannot link to itself"),
             Ok(peer) if peer.network != *ours => format!(

@@ -49,6 +49,8 @@ pub struct Config {
     pub(crate) non_blocking: bool,
     pub(crate) max_blocks: Option<NonZeroUsize>,
     pub(crate) name: Option<String>,
+    pub(crate) network: Option<String>,
+    pub(crate) traffic_class: Option<u8>,
 }
 
 impl Config {
@@ -73,6 +75,16 @@ impl Config {
     /// lowest limit of any rank holds for all.
     pub fn max_blocks(self, blocks: NonZeroUsize) -> Self {
         Self { max_blocks: Some(blocks), ..self }
+    }
+
+    /// The network between nodes: `Socket`, `IB` or a plugin's name. `NCCL_NET` overrides it.
+    pub fn network(self, name: impl Into<String>) -> Self {
+        Self { network: Some(name.into()), ..self }
+    }
+
+    /// The traffic class of its packets on RoCE or a plugin's network. `NCCL_IB_TC` overrides it.
+    pub fn traffic_class(self, class: u8) -> Self {
+        Self { traffic_class: Some(class), ..self }
     }
 
     /// What messages and `rccl status` call the communicator.

@@ -8,6 +8,7 @@ mod card;
 mod connect;
 mod diagnosis;
 mod family;
+mod gpu_direct;
 mod health;
 mod history;
 mod life;

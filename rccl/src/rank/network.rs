@@ -1,14 +1,15 @@
 //! A rank's way to the other teams: which NICs it uses, and links on demand.
 
-use std::net::IpAddr;
-
 use rccl_bootstrap::Session;
+use rccl_device::Device;
+use rccl_device::fifo::Fifo;
 use rccl_device::link::{self, Dialer, Receiver, Route, Sender};
 use rccl_plan::Network;
-use rccl_topo::{CrossNic, JobPort};
-use rccl_transport_net::{self as net, Endpoint, Link};
+use rccl_topo::{CrossNic, JobPort, Topology};
+use rccl_transport_net::{self as net, Endpoint, Link, Nic};
 use serde::{Deserialize, Serialize};
 
+use super::gpu_direct::GpuDirect;
 use super::{Rank, Roster, card};
 use crate::error::failure;
 use crate::{Error, Result};
@@ -26,6 +27,7 @@ pub(super) struct Uplink {
     rank: usize,
     endpoint: Endpoint,
     doors: Vec<Door>,
+    gpu_direct: GpuDirect,
     /// What the cost model is to assume.
     pub(super) model: Network,
 }
@@ -41,45 +43,69 @@ struct Choice {
 impl Rank {
     /// Opens this rank's endpoint, together with all other ranks. No link is made yet.
     pub(super) fn open_uplink(&self, roster: &Roster, session: &Session) -> Result<Uplink> {
-        let (names, addresses): (Vec<String>, Vec<IpAddr>) =
-            self.settings.bootstrap.data_interfaces()?.into_iter().unzip();
-        let ports = names.iter().enumerate().map(|(dev, name)| JobPort::new(dev, name));
-        let Choice { nics, rails } = self.choose_nics(roster, ports.collect())?;
         let options = net::Options {
             rank: self.index as u32,
             secret: session.secret().expect("a session of several ranks has a secret"),
             timeout: self.settings.bootstrap.init_timeout,
         };
-        let interfaces = Vec::from_iter(nics.iter().map(|&nic| addresses[nic]));
-        let endpoint = Endpoint::tcp(&options, &interfaces, 1)?;
-        let used = Vec::from_iter(rails.iter().map(|&rail| &*names[nics[rail]])).join(", ");
-        tracing::info!(target: "INIT", "{self}: connected via NET/Socket on {used}");
+        let network = self.find_network(&options)?;
+        let pool = Vec::from_iter(network.nics().iter().enumerate().map(job_port));
+        let topology = self.device.gpu.map(|_| self.topology(roster, pool.clone())).transpose()?;
+        let Choice { nics, rails } = self.choose_nics(roster, pool.len(), topology.as_ref());
+        let used = Vec::from_iter(rails.iter().map(|&rail| &*pool[nics[rail]].name)).join(", ");
+        tracing::info!(target: "INIT", "{self}: connected via NET/{} on {used}", network.name());
 
+        let model = if network.is_rdma() { Network::RDMA } else { Network::TCP };
+        let endpoint = Endpoint::open(&options, network, &nics)?;
+        let gpu_direct = self
+            .device
+            .gpu
+            .zip(topology.as_ref())
+            .map(|(gpu, topology)| GpuDirect::probe(self, gpu, topology, &endpoint, &nics));
         let rails = rails.into_iter().map(|rail| rail as u32).collect();
         let door = card::encode(&Door { address: endpoint.address(), rails });
-        let doors = card::decode_all(session.all_gather(&door)?)?;
-        Ok(Uplink { rank: self.index, endpoint, doors, model: Network::TCP })
+        let doors: Vec<Door> = card::decode_all(session.all_gather(&door)?)?;
+        // Ranks on different networks would also choose different plans, so they fail here.
+        for (peer, door) in doors.iter().enumerate().filter(|&(peer, _)| peer != self.index) {
+            endpoint.check_peer(peer as u32, &door.address)?;
+        }
+        let gpu_direct = gpu_direct.unwrap_or_default();
+        Ok(Uplink { rank: self.index, endpoint, doors, gpu_direct, model })
+    }
+
+    fn find_network(&self, options: &net::Options) -> Result<net::Network> {
+        let mut settings = self.settings.network.clone();
+        settings.network = settings.network.or_else(|| self.config.network.clone());
+        settings.verbs.traffic_class = settings.verbs.traffic_class.or(self.config.traffic_class);
+        Ok(net::Network::find(options, &settings, &self.settings.bootstrap.data_interfaces()?)?)
     }
 
     /// A GPU uses the NICs that are nearest to it. Ranks on the host share out all of their node's,
     /// and keep both ends of a link on one rail, as there may be no route between two.
-    fn choose_nics(&self, roster: &Roster, pool: Vec<JobPort>) -> Result<Choice> {
-        let (ports, settings) = (pool.len(), &self.settings.topology);
+    fn choose_nics(&self, roster: &Roster, ports: usize, topology: Option<&Topology>) -> Choice {
+        let settings = &self.settings.topology;
         let on_one_rail = |rails| Choice { nics: (0..ports).collect(), rails };
-        if self.device.gpu.is_none() {
+        let Some(topology) = topology else {
             let node = roster.node(self.index);
             let width = settings.netdevs_policy.width(ports, node.len());
             let first = width * node.partition_point(|&rank| rank < self.index);
-            return Ok(on_one_rail((first..first + width).map(|lane| lane % ports).collect()));
-        }
-        let topology = self.topology(roster, pool)?;
+            return on_one_rail((first..first + width).map(|lane| lane % ports).collect());
+        };
         let gpu = topology.gpu(self.index).expect("the graph has a GPU for each rank of the node");
         let nics = Vec::from_iter(topology.nic_cycle(gpu).iter().map(|port| port.dev));
-        Ok(match settings.cross_nic {
+        match settings.cross_nic {
             CrossNic::Never => on_one_rail(nics),
             _ => Choice { rails: (0..nics.len()).collect(), nics },
-        })
+        }
     }
+}
+
+fn job_port((dev, nic): (usize, &Nic)) -> JobPort {
+    let mut port = JobPort::new(dev, &nic.name);
+    let mut folders = nic.path.iter().flat_map(|path| path.iter().rev());
+    port.bus_id = folders.find_map(|folder| folder.to_str()?.parse().ok());
+    (port.port, port.speed, port.gdr) = (nic.port, nic.speed, nic.may_reach_gpus);
+    port
 }
 
 impl Uplink {
@@ -102,6 +128,16 @@ impl Dialer for Uplink {
 
     fn receiver(&self, route: Route) -> Result<Box<dyn Receiver>, link::Error> {
         self.endpoint.receiver(self.link(route), &self.doors[route.peer].address).map_err(unopened)
+    }
+
+    fn fifo(
+        &self,
+        device: &dyn Device,
+        route: Route,
+        sending: bool,
+        slot_bytes: usize,
+    ) -> rccl_device::Result<Fifo> {
+        self.gpu_direct.fifo(device, self.link(route).rail as usize, sending, slot_bytes)
     }
 }
 

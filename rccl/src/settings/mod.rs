@@ -61,6 +61,8 @@ pub(crate) struct Settings {
     pub(crate) call_timeout: Option<Duration>,
     pub(crate) stall_warning: Duration,
     pub(crate) max_blocks: Option<NonZeroUsize>,
+    pub(crate) network: rccl_transport_net::Settings,
+    pub(crate) dma_buf_enabled: bool,
     pub(crate) p2p_disabled: bool,
     pub(crate) shm_disabled: bool,
     pub(crate) sharing_expected: bool,
@@ -89,6 +91,8 @@ impl Settings {
             call_timeout: None,
             stall_warning: Duration::from_secs(60),
             max_blocks: None,
+            network: rccl_transport_net::Settings::default(),
+            dma_buf_enabled: true,
             p2p_disabled: false,
             shm_disabled: false,
             sharing_expected: false,
@@ -189,6 +193,10 @@ mod tests {
             ("RCCL_TIMEOUT", "1e300"),
             ("RCCL_BACKEND", "metal"),
             ("NCCL_SOCKET_FAMILY", "AF_UNIX"),
+            ("NCCL_IB_GID_INDEX", "-2"),
+            ("NCCL_IB_SL", "16"),
+            ("NCCL_IB_TC", "256"),
+            ("RCCL_SOCKETS_PER_LINK", "0"),
         ] {
             let message = with(name, value).check().unwrap_err().to_string();
             assert!(message.starts_with(&format!("{name}={value} (from a test)")), "{message}");
@@ -200,6 +208,8 @@ mod tests {
         assert_eq!(with("NCCL_MAX_CTAS", "0x10").max_blocks, NonZeroUsize::new(16));
         assert_eq!(with("RCCL_BACKEND", "Host").backend, Some(Backend::Host));
         assert_eq!(with("RCCL_TIMEOUT", "0.5").call_timeout, Some(Duration::from_millis(500)));
+        assert_eq!(with("NCCL_IB_GID_INDEX", "-1").network.verbs.gid_index, None);
+        assert_eq!(with("NCCL_IB_RETRY_CNT", "13").network.verbs.retries, 7);
         assert!(with("NCCL_P2P_DISABLE", "TRUE").p2p_disabled);
     }
 

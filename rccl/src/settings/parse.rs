@@ -1,6 +1,7 @@
 //! The forms that values take.
 
 use std::num::NonZeroUsize;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// An integer in decimal, or in hexadecimal after `0x`.
@@ -21,6 +22,15 @@ pub fn flag(text: &str) -> Option<bool> {
     let is = |words: [&str; 4]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
     let on = is(["1", "true", "yes", "on"]);
     (on || is(["0", "false", "no", "off"])).then_some(on)
+}
+
+pub(super) fn within(text: &str, range: RangeInclusive<u8>) -> Option<u8> {
+    integer(text).filter(|number| range.contains(number))
+}
+
+/// A byte, or -1 for none.
+pub(super) fn optional_byte(text: &str) -> Option<Option<u8>> {
+    if text == "-1" { Some(None) } else { integer(text).map(Some) }
 }
 
 pub(super) fn seconds(text: &str) -> Option<Duration> {

@@ -4,7 +4,7 @@ use rccl_bootstrap::Family;
 use serde::Serialize;
 
 use super::Settings;
-use super::parse::{choice, flag, integer, positive, seconds};
+use super::parse::{choice, flag, integer, optional_byte, positive, seconds, within};
 use crate::Backend;
 use crate::log::{Level, Subsystems};
 
@@ -39,6 +39,7 @@ impl Setting {
 
 const FLAG: &str = "0 or 1";
 const POSITIVE: &str = "a positive integer";
+const OPTIONAL_BYTE: &str = "an integer from -1 to 255";
 const LEVEL: &str = "a path type from LOC to SYS, or a number from 0 to 4";
 const SECONDS: &str = "a positive number of seconds";
 
@@ -197,6 +198,89 @@ pub(super) static TABLE: &[Setting] = &[
         default: Some("0"),
         help: "Keeps GPUs' data out of shared host memory.",
         apply: |s, v| flag(v).map(|disabled| s.shm_disabled = disabled),
+    },
+    Setting {
+        name: "NCCL_NET",
+        takes: "Socket, IB or a plugin's name",
+        default: None,
+        help: "The network between nodes. While it is unset, the first that works of a plugin, \
+               verbs and TCP. Overrides `netName`.",
+        apply: |s, v| text(v, &mut s.network.network),
+    },
+    Setting {
+        name: "NCCL_NET_PLUGIN",
+        takes: "a comma list of files or suffixes, or none",
+        default: None,
+        help: "The network plugins to try. A suffix `x` stands for `librccl-net-x.so` and \
+               `libnccl-net-x.so`. While it is unset, `librccl-net.so` and `libnccl-net.so`.",
+        apply: |s, v| text(v, &mut s.network.plugins),
+    },
+    Setting {
+        name: "RCCL_SOCKETS_PER_LINK",
+        takes: "an integer from 1 to 16",
+        default: Some("1"),
+        help: "Over how many TCP connections a large message is cut, for networks that limit \
+               each flow.",
+        apply: |s, v| {
+            within(v, 1..=rccl_transport_net::Settings::MAX_SOCKETS)
+                .map(|count| s.network.sockets = count)
+        },
+    },
+    Setting {
+        name: "NCCL_IB_DISABLE",
+        takes: FLAG,
+        default: Some("0"),
+        help: "Leaves InfiniBand and RoCE alone, unless a plugin uses them.",
+        apply: |s, v| flag(v).map(|disabled| s.network.verbs.disabled = disabled),
+    },
+    Setting {
+        name: "NCCL_IB_HCA",
+        takes: "a comma list of device prefixes, each with an optional :port",
+        default: None,
+        help: "The RDMA ports to use. A leading `^` excludes, and `=` asks for whole names.",
+        apply: |s, v| text(v, &mut s.network.verbs.ports),
+    },
+    Setting {
+        name: "NCCL_IB_GID_INDEX",
+        takes: OPTIONAL_BYTE,
+        default: Some("-1"),
+        help: "Which of a RoCE port's addresses to use. -1 prefers RoCE v2, and IPv4.",
+        apply: |s, v| optional_byte(v).map(|index| s.network.verbs.gid_index = index),
+    },
+    Setting {
+        name: "NCCL_IB_TC",
+        takes: OPTIONAL_BYTE,
+        default: Some("-1"),
+        help: "The traffic class of RoCE packets. With -1 it is `trafficClass`, or else 0.",
+        apply: |s, v| optional_byte(v).map(|class| s.network.verbs.traffic_class = class),
+    },
+    Setting {
+        name: "NCCL_IB_SL",
+        takes: "an integer from 0 to 15",
+        default: Some("0"),
+        help: "The InfiniBand service level.",
+        apply: |s, v| within(v, 0..=15).map(|level| s.network.verbs.service_level = level),
+    },
+    Setting {
+        name: "NCCL_IB_TIMEOUT",
+        takes: "an integer from 0 to 31",
+        default: Some("20"),
+        help: "An RDMA packet is sent again after 4.096 µs times 2 to this power; with 0, never.",
+        apply: |s, v| within(v, 0..=31).map(|power| s.network.verbs.timeout = power),
+    },
+    Setting {
+        name: "NCCL_IB_RETRY_CNT",
+        takes: "an integer from 0",
+        default: Some("7"),
+        help: "How often it is sent again before the link fails. NICs count to 7 at most.",
+        apply: |s, v| integer::<u32>(v).map(|count| s.network.verbs.retries = count.min(7) as u8),
+    },
+    Setting {
+        name: "NCCL_DMABUF_ENABLE",
+        takes: FLAG,
+        default: Some("1"),
+        help: "With 0, a NIC reaches GPU memory only through a peer-memory kernel module.",
+        apply: |s, v| flag(v).map(|enabled| s.dma_buf_enabled = enabled),
     },
     topology!("NCCL_TOPO_FILE", "a path", None, "A topology file, which detection completes."),
     topology!("NCCL_TOPO_DUMP_FILE", "a path", None, "Where rank 0 writes the topology."),
