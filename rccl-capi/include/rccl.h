@@ -228,8 +228,10 @@ typedef struct {
   int minCTAs;
   // The most thread blocks that a kernel may occupy.
   int maxCTAs;
+  // The network between nodes: "Socket", "IB" or a plugin's name.
   const char *netName;
   int splitShare;
+  // The traffic class of packets on RoCE or a plugin's network.
   int trafficClass;
   // What messages and `rccl status` call the communicator.
   const char *commName;

@@ -6,6 +6,7 @@ mod dist_tests;
 mod exports;
 mod header;
 mod kernels;
+mod net_plugin;
 mod soft_roce;
 mod stand_in;
 mod test;
@@ -40,7 +41,10 @@ enum Task {
         host_only: bool,
     },
     /// Run the tests of RDMA verbs on Soft-RoCE, in a qemu guest (see docs/network.md)
-    SoftRoce,
+    SoftRoce {
+        /// Run only the whole-system tests whose names hold one of these
+        filters: Vec<String>,
+    },
     /// Run the whole-system tests on a stand-in for the HIP runtime (see docs/amd.md)
     StandIn {
         /// For rccl-tests
@@ -66,7 +70,7 @@ fn main() -> Result<()> {
         Task::Dist { host_only } => {
             dist::run(&sh, if host_only { Images::None } else { Images::All })
         }
-        Task::SoftRoce => soft_roce::run(&sh),
+        Task::SoftRoce { filters } => soft_roce::run(&sh, &filters),
         Task::StandIn { arguments } => stand_in::run(&sh, &arguments),
         Task::Test { soak } => test::run(&sh, soak),
     }

@@ -14,6 +14,13 @@ const PROVIDERS: &str = "/usr/lib/x86_64-linux-gnu/libibverbs";
 /// In the order in which they load.
 const MODULES: [&str; 7] =
     ["crc32_generic", "ib_core", "ib_uverbs", "udp_tunnel", "ip6_udp_tunnel", "rdma_rxe", "dummy"];
+/// Every collective, and sends. The guest moves only some tens of megabytes a second.
+const QUICK: [&str; 4] = [
+    "collectives::every_spelling",
+    "collectives::copies",
+    "messages_match_in_order",
+    "a_group_mixes",
+];
 const SECONDS: &str = "900";
 
 /// Whether this machine has what the guest is made of.
@@ -22,14 +29,31 @@ pub(crate) fn is_possible(sh: &Shell) -> bool {
     cmd!(sh, "dpkg --status {packages...}").quiet().ignore_stdout().ignore_stderr().run().is_ok()
 }
 
-/// Runs the transport's own tests.
-pub(crate) fn run(sh: &Shell) -> Result<()> {
+/// `cargo xtask soft-roce`: [`test`], on a quick build of the library.
+pub(crate) fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     ensure!(is_possible(sh), "the guest needs Debian on x86-64, with {PACKAGES}");
-    let guest = Guest::new(sh)?;
-    guest.add(&transport_tests(sh)?, "transport-tests")?;
-    guest.boot(
-        "RCCL_TEST_SOFT_ROCE=1 RCCL_TEST_LARGEST_MIB=4 /transport-tests --test-threads 2 verbs::",
-    )
+    cmd!(sh, "cargo build --package rccl-capi --package rccl-tests").run()?;
+    test(sh, &target("debug/rccl-tests"), &target("debug/librccl_capi.so"), filters)
+}
+
+/// Runs the whole-system `tests` that `filters` select, with all data over verbs. With no filter,
+/// it runs the transport's own tests and the [`QUICK`] ones.
+pub(crate) fn test(sh: &Shell, tests: &Path, library: &Path, filters: &[String]) -> Result<()> {
+    let (guest, mut job) = (Guest::new(sh)?, String::new());
+    let mut filters = Vec::from_iter(filters.iter().map(String::as_str));
+    if filters.is_empty() {
+        guest.add(&transport_tests(sh)?, "transport-tests")?;
+        job += "RCCL_TEST_SOFT_ROCE=1 RCCL_TEST_LARGEST_MIB=4 /transport-tests verbs::\n";
+        filters.extend(QUICK);
+    }
+    guest.add(tests, "rccl-tests")?;
+    guest.add(library, "librccl.so")?;
+    sh.write_file(guest.files.join("filters"), filters.join("\n") + "\n")?;
+    job += "export NCCL_NET=IB NCCL_IB_HCA=rxe0 NCCL_P2P_DISABLE=1 NCCL_SHM_DISABLE=1
+            while read -r filter; do
+              /rccl-tests --library /librccl.so --ranks 3 --patience 120 -- \"$filter\" </dev/null
+            done </filters";
+    guest.boot(&job)
 }
 
 fn transport_tests(sh: &Shell) -> Result<PathBuf> {

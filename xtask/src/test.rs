@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::kernels::{self, Images};
-use crate::{bindings, dist, dist_tests, header, stand_in, target};
+use crate::{bindings, dist, dist_tests, header, net_plugin, soft_roce, stand_in, target};
 
 pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
     let mut not_run = vec!["the tests on a GPU: see docs/testing.md".to_owned()];
@@ -28,6 +28,13 @@ pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
 
     let (library, flag) = (target("dist/lib/librccl.so"), soak.then_some("--soak"));
     cmd!(sh, "cargo run --release --package rccl-tests -- --library {library} {flag...}").run()?;
+    let tests = target("release/rccl-tests");
+    net_plugin::test(sh, &tests, &library)?;
+    if soft_roce::is_possible(sh) {
+        soft_roce::test(sh, &tests, &library, &[])?;
+    } else {
+        not_run.push("verbs on Soft-RoCE: `cargo xtask soft-roce` says what it needs".to_owned());
+    }
     if has_kernels {
         stand_in::test(sh, &library, soak)?;
     }
