@@ -7,6 +7,8 @@ mod exports;
 mod header;
 mod kernels;
 mod net_plugin;
+mod packaging;
+mod python;
 mod soft_roce;
 mod stand_in;
 mod test;
@@ -40,6 +42,10 @@ enum Task {
         #[arg(long)]
         host_only: bool,
     },
+    /// Build the Python wheel in target/wheel, install it in target/python, and test it
+    Python,
+    /// Install the last commit by pip and by cargo, outside the checkout, and use it
+    Packaging,
     /// Run the tests of RDMA verbs on Soft-RoCE, in a qemu guest (see docs/network.md)
     SoftRoce {
         /// Run only the whole-system tests whose names hold one of these
@@ -70,6 +76,13 @@ fn main() -> Result<()> {
         Task::Dist { host_only } => {
             dist::run(&sh, if host_only { Images::None } else { Images::All })
         }
+        Task::Python => {
+            let mut not_run = Vec::new();
+            python::test(&sh, &mut not_run)?;
+            not_run.iter().for_each(|what| println!("Not run: {what}"));
+            Ok(())
+        }
+        Task::Packaging => packaging::run(&sh),
         Task::SoftRoce { filters } => soft_roce::run(&sh, &filters),
         Task::StandIn { arguments } => stand_in::run(&sh, &arguments),
         Task::Test { soak } => test::run(&sh, soak),

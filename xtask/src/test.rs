@@ -4,7 +4,9 @@ use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
 use crate::kernels::{self, Images};
-use crate::{bindings, dist, dist_tests, header, net_plugin, soft_roce, stand_in, target};
+use crate::{
+    bindings, dist, dist_tests, header, net_plugin, packaging, python, soft_roce, stand_in, target,
+};
 
 pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
     let mut not_run = vec!["the tests on a GPU: see docs/testing.md".to_owned()];
@@ -14,13 +16,17 @@ pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
             .push("the GPU kernels and the stand-in for HIP: run `cargo xtask kernels`".to_owned());
     }
     if !soak {
-        not_run.push("the full forms of the long and the large tests: needs --soak".to_owned());
+        not_run.push(
+            "the full forms of the long and the large tests, and packaging: needs --soak"
+                .to_owned(),
+        );
     }
 
     sh.set_var("NCCL_SOCKET_IFNAME", "lo");
     header::run(sh, true)?;
     bindings::run(sh)?;
     cmd!(sh, "cargo test --workspace").run()?;
+    cmd!(sh, "cargo run --quiet --package rccl --example all_reduce").run()?;
     stand_in::test_real_runtime(sh, &mut not_run)?;
     dist::run(sh, Images::AtHand)?;
     let failures = dist_tests::run(sh, &mut not_run)?;
@@ -37,6 +43,11 @@ pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
     }
     if has_kernels {
         stand_in::test(sh, &library, soak)?;
+    }
+
+    python::test(sh, &mut not_run)?;
+    if soak {
+        packaging::run(sh)?;
     }
 
     println!("Everything that ran has passed. Not run:");
