@@ -1,30 +1,19 @@
-#!/usr/bin/env python3
-"""Train a small model in stock PyTorch with this library in place of NCCL.
+"""Stock PyTorch trains a small model with DDP and with both generations of FSDP.
 
-It starts four processes under torchrun, with the library in LD_PRELOAD. They train with DDP and
-with both generations of FSDP, and must reach the weights of one process that sees whole batches.
-Where they share a GPU, run it under MPS:
-
-    bench/with-mps clients/torch_training.py
+Each must reach the weights of one process that sees whole batches.
 """
 
-import argparse
-import os
-import socket
-import subprocess
 import sys
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
+from job import use_torch_device
 from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.nn.parallel import DistributedDataParallel
 
-BANNER = "RCCL in Rust"
 STEPS = 20
 ROWS_PER_RANK = 16
 # Uneven widths make FSDP pad its shards; the middle layer takes a few megabytes.
@@ -101,10 +90,7 @@ def distance(got: Weights, wanted: Weights) -> float:
 
 
 def run_rank() -> None:
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-    torch.cuda.set_device(device)
-    torch.cuda.init()  # Otherwise FSDP chooses a device by rank.
-    dist.init_process_group("nccl", device_id=device)
+    dist.init_process_group("nccl", device_id=use_torch_device())
     rank = dist.get_rank()
     rows = slice(rank * ROWS_PER_RANK, (rank + 1) * ROWS_PER_RANK)
 
@@ -122,45 +108,4 @@ def run_rank() -> None:
     dist.destroy_process_group()
 
 
-def launch(library: Path, ranks: int) -> None:
-    if not library.is_file():
-        sys.exit(f"there is no library at {library}: run `cargo xtask dist`")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    address = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    with tempfile.TemporaryDirectory() as folder:
-        settings = {
-            "LD_PRELOAD": str(library.absolute()),
-            "NCCL_DEBUG": "INFO",
-            "NCCL_DEBUG_FILE": f"{folder}/%p.log",
-            "NCCL_MULTI_RANK_GPU_ENABLE": "1",
-            "OMP_NUM_THREADS": "1",
-        }
-        job = subprocess.run(
-            [*torchrun, *address, __file__], env=os.environ | settings, check=False
-        )
-        logs = [path.read_text().splitlines() for path in Path(folder).iterdir()]
-    if job.returncode != 0:
-        sys.exit("\n".join(line for log in logs for line in log[-8:]) + "\nthe job failed")
-    banners = [line for log in logs for line in [line for line in log if BANNER in line][:1]]
-    if len(banners) < ranks:
-        sys.exit(f"only {len(banners)} of {ranks} ranks logged {BANNER!r}: another library ran")
-    print(f"PyTorch {torch.__version__}, {ranks} ranks, each with a log like this:\n{banners[0]}")
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
-    )
-    parser.add_argument("--library", type=Path, default=Path("target/dist/lib/libnccl.so.2"))
-    parser.add_argument("--ranks", type=int, default=4)
-    args = parser.parse_args()
-    if dist.is_torchelastic_launched():
-        run_rank()
-    else:
-        launch(args.library, args.ranks)
-
-
-if __name__ == "__main__":
-    main()
+run_rank()

@@ -24,8 +24,9 @@ class NcclBuffer:
     order: str | None
     writable: bool
 
-    def __init__(self, array: Any) -> None:
-        _reader(type(array))(self, array)
+    def __init__(self, array: object) -> None:
+        kind: Any = type(array)
+        _reader(kind)(self, array)
 
     @property
     def nbytes(self) -> int:
