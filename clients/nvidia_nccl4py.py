@@ -46,7 +46,7 @@ child.resume()
 child.allgather(own[:1], result)
 expect("allgather after resume", result, ranks[::-1])
 child.destroy()
-print(f"split, suspend and resume are right; {comm.properties}")
+print("split, suspend and resume are right")
 
 shared = nccl.torch.empty(4096, dtype=torch.float32, device=device).fill_(RANK + 1)
 comm.register_buffer(own)

@@ -9,6 +9,7 @@ import nccl.core as nccl
 import numpy as np
 import pytest
 from nccl._hip_compat.cuda_core_shim import Device, system
+from nccl.core.cuda import get_cuda_device
 
 ROOT = Path(__file__).parents[2]
 
@@ -83,7 +84,7 @@ def comm():
         from mpi4py.MPI import COMM_WORLD
 
         rank, nranks, unique_id = COMM_WORLD.rank, COMM_WORLD.size, COMM_WORLD.bcast(unique_id)
-    Device(rank % system.get_num_devices()).set_current()
+    get_cuda_device(rank % system.get_num_devices()).set_current()
     comm = nccl.Communicator.init(nranks=nranks, rank=rank, unique_id=unique_id)
     yield comm
     comm.destroy()

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch import nn
 from torch.distributed import ReduceOp
 
@@ -142,6 +143,28 @@ def test_averages_complex_numbers_scalars_and_objects():
     objects = [None] * SIZE
     dist.all_gather_object(objects, "x" * RANK)
     assert (scalar.item(), number.item(), objects) == (2, 3 + 3j, ["", "x", "xx"])
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_coalesced_and_functional_calls():
+    first, second = torch.tensor([RANK]), torch.tensor([RANK, 10])
+    gathered = [[torch.zeros_like(first), torch.zeros_like(second)] for _ in range(SIZE)]
+    dist.all_gather_coalesced(gathered, [first, second])
+    assert [torch.cat(row).tolist() for row in gathered] == [[r, r, 10] for r in range(SIZE)]
+    dist.all_reduce_coalesced([first, second])
+    assert (first.tolist(), second.tolist()) == ([3], [3, 30])
+    whole = functional.all_gather_tensor(torch.tensor([RANK + 1.0]), 0, dist.group.WORLD)
+    block = functional.reduce_scatter_tensor(whole + 0, "sum", 0, dist.group.WORLD)
+    assert functional.all_reduce(block + 0, "max", dist.group.WORLD).tolist() == [9]
+
+
+def test_it_shares_a_group_with_a_back_end_for_gpus():
+    group, tensor = dist.new_group(backend="cpu:rccl,cuda:gloo"), torch.ones(1, dtype=torch.int16)
+    dist.all_reduce(tensor, group=group)
+    assert tensor.item() == SIZE
+    if type(group) is not dist.ProcessGroup:
+        pytest.skip("needs a PyTorch whose Backend can be written in Python")
+    assert group._get_backend(torch.device("cuda")).name() == "gloo"
 
 
 def test_work_is_asynchronous_and_keeps_its_order(gloo):

@@ -83,6 +83,20 @@ class Group(_base()):  # type: ignore[misc]
             self._each([_only(inputs)] * self._size), self._each(_only(outputs)), opts
         )
 
+    def allgather_coalesced(
+        self, outputs: list[Tensors], inputs: Tensors, opts: Any = None
+    ) -> Work:
+        """`outputs` has a list like `inputs` for each rank."""
+        _calls.check(*inputs)
+        columns = [self._each(column) for column in zip(*outputs, strict=True)]
+        pairs = list(zip(inputs, columns, strict=True))
+
+        def job() -> None:
+            for own, received in pairs:
+                self._calls.exchange(self._each([own] * self._size), received)
+
+        return self._run(job, [tensor for row in outputs for tensor in row], opts)
+
     def all_gather_single(self, output: Tensor, own: Tensor, opts: Any = None) -> Work:
         return self.all_gather_single_coalesced([output], [own], opts)
 
