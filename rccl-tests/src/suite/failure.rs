@@ -50,8 +50,17 @@ fn a_mismatch_shows_both_calls(rank: &Rank) {
             // A rank that is still verifying the sum would be told of the mismatch.
             rank.barrier();
             let outcome = attempt(rank, &comm, if rank.index == 0 { ours } else { theirs });
-            expect_failure(outcome, &[values[0], values[1], "collective #1", "rank 0"]);
-            expect_failure(comm.async_error().ok(), &values);
+            // Over a network, a rank that needs no data of rank 0 may finish, and hear of it later.
+            let needs_rank_0 = match theirs.call {
+                Call::Broadcast => false,
+                Call::Reduce => rank.index == theirs.root,
+                _ => true,
+            };
+            let reason = [values[0], values[1], "collective #1", "rank 0"];
+            if needs_rank_0 || outcome.is_err() {
+                expect_failure(outcome, &reason);
+            }
+            expect_failure(comm.handle().await_change(Code::SUCCESS).ok(), &reason);
             comm.abort();
         }
     }

@@ -48,10 +48,10 @@ impl Census {
         }
     }
 
-    /// Whether it has less of the memory that communicators use.
+    /// Whether it has less of a GPU's memory, or else fewer shared objects and links.
     pub(crate) fn holds_less_than(self, other: Self) -> bool {
         match other.device_bytes {
-            0 => self.shared_objects < other.shared_objects,
+            0 => self.shared_objects + self.descriptors < other.shared_objects + other.descriptors,
             bytes => self.device_bytes < bytes,
         }
     }
