@@ -179,10 +179,9 @@ pub(crate) unsafe fn of_communicator(config: *const ncclConfig_t) -> Result<Opti
     if let Some(blocks) = max_blocks.and_then(|blocks| NonZeroUsize::new(blocks as usize)) {
         chosen = chosen.max_blocks(blocks);
     }
+    let name = if config.version >= 22700 { config.commName } else { ptr::null() };
     // SAFETY: the caller's contract.
-    if let Some(name) =
-        (config.version >= 22700).then(|| unsafe { string(config.commName) }).flatten()
-    {
+    if let Some(name) = unsafe { string(name) } {
         chosen = chosen.name(name);
     }
     // SAFETY: as above.

@@ -35,8 +35,10 @@ struct Open {
     work: raw::Group,
     steps: Vec<Step>,
     newborns: Vec<Newborn>,
-    endings: Vec<(ncclComm_t, fn(&Communicator))>,
+    endings: Vec<(ncclComm_t, Ending)>,
 }
+
+type Ending = fn(&Communicator);
 
 /// A task that has yet to be started.
 struct Step {
@@ -121,14 +123,17 @@ pub(crate) fn abort(comm: ncclComm_t) -> Result<()> {
     end(comm, life::interrupt, Communicator::abort)
 }
 
-fn end(comm: ncclComm_t, begin: fn(&Communicator), finish: fn(&Communicator)) -> Result<()> {
+fn end(comm: ncclComm_t, begin: Ending, finish: Ending) -> Result<()> {
     if comm.is_null() {
         return Ok(());
     }
     if !is_open() {
         return comm.end(finish);
     }
-    comm.with(|comm| Ok(begin(&comm.inner)))?;
+    comm.with(|comm| {
+        begin(&comm.inner);
+        Ok(())
+    })?;
     with_open(|open| open.endings.push((comm, finish)));
     Ok(())
 }

@@ -176,7 +176,8 @@ mod tests {
 
     #[test]
     fn ranks_that_cannot_work_together_are_told_why() {
-        let cases: [(fn(&mut Seat), &str); 8] = [
+        type Change = fn(&mut Seat);
+        let cases: [(Change, &str); 8] = [
             (|_| {}, "accepted"),
             (|seat| seat.card.version = "9.9".into(), "runs version 9.9"),
             (|seat| seat.card.handicap = Some("no driver".into()), "cannot join: no driver"),
