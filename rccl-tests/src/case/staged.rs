@@ -199,9 +199,9 @@ impl<'a> Staged<'a> {
                 }
                 SendRecv => group(|| {
                     let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
-                    abi::ncclSend(send, count, dtype, next as _, comm, stream).expect("ncclSend");
-                    abi::ncclRecv(recv, count, dtype, previous as _, comm, stream)
-                        .expect("ncclRecv");
+                    // The group's end repeats the first error.
+                    _ = abi::ncclSend(send, count, dtype, next as _, comm, stream);
+                    _ = abi::ncclRecv(recv, count, dtype, previous as _, comm, stream);
                 }),
             }
         }
