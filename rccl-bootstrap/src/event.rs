@@ -32,6 +32,11 @@ pub enum Event {
         /// Another rank.
         rank: usize,
     },
+    /// It has posted a letter, which `take_letters` now gives.
+    Letter {
+        /// Another rank.
+        rank: usize,
+    },
 }
 
 impl Event {
@@ -41,7 +46,8 @@ impl Event {
             Self::Lost { rank, .. }
             | Self::Fault { rank, .. }
             | Self::Goodbye { rank, .. }
-            | Self::Vanished { rank } => rank,
+            | Self::Vanished { rank }
+            | Self::Letter { rank } => rank,
         }
     }
 }

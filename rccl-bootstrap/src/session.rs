@@ -177,13 +177,7 @@ impl Session {
         bytes: &[u8],
         fds: &[BorrowedFd<'_>],
     ) -> Result<Vec<Result<Parcel>>> {
-        check_length("a message", bytes, MAX_PAYLOAD)?;
-        require(fds.len() <= MAX_DESCRIPTORS, || {
-            format!("{} descriptors are more than the limit of {MAX_DESCRIPTORS}", fds.len())
-        })?;
-        self.check_ranks(peers)?;
-        let copies = fds.iter().map(|fd| fd.try_clone_to_owned().map(Arc::new));
-        let fds = copies.collect::<Result<Vec<_>, _>>().map_err(cannot("copy a descriptor"))?;
+        let fds = self.check_parcel(peers, bytes, fds)?;
         if self.members()?.len() == 1 {
             let own = |_| Ok(Parcel { bytes: bytes.to_vec(), fds: fds.clone() });
             return Ok(peers.iter().map(own).collect());
@@ -192,6 +186,24 @@ impl Session {
             |node, slot| node.start_exchange(slot, peers, Bytes::copy_from_slice(bytes), fds),
             |rank| rank.poll_exchange(peers),
         )
+    }
+
+    /// Sends a letter to other ranks, which need not expect it, and does not wait. Letters to one
+    /// rank keep their order. Descriptors that cannot pass are left out.
+    pub fn post(&self, peers: &[usize], bytes: &[u8], fds: &[BorrowedFd<'_>]) -> Result<()> {
+        require(!peers.contains(&self.rank), || "a rank cannot write to itself".to_owned())?;
+        let (fds, bytes) = (self.check_parcel(peers, bytes, fds)?, Bytes::copy_from_slice(bytes));
+        if peers.is_empty() {
+            return Ok(());
+        }
+        self.with_reactor(|reactor| reactor.node.post(self.record.slot, peers, bytes, fds))
+    }
+
+    /// The letters that have come, with their senders.
+    pub fn take_letters(&self) -> Vec<(usize, Parcel)> {
+        let take =
+            |reactor: &mut Reactor| reactor.node.rank(self.record.slot).map(Rank::take_letters);
+        self.with_reactor(take).ok().flatten().unwrap_or_default()
     }
 
     /// Tells every other rank of a fault. Only a rank's first is passed on. Never waits.
@@ -331,6 +343,22 @@ impl Session {
                 self.record.pid
             )
         })
+    }
+
+    /// Also copies the descriptors.
+    fn check_parcel(
+        &self,
+        peers: &[usize],
+        bytes: &[u8],
+        fds: &[BorrowedFd<'_>],
+    ) -> Result<proto::Descriptors> {
+        check_length("a message", bytes, MAX_PAYLOAD)?;
+        require(fds.len() <= MAX_DESCRIPTORS, || {
+            format!("{} descriptors are more than the limit of {MAX_DESCRIPTORS}", fds.len())
+        })?;
+        self.check_ranks(peers)?;
+        let copies = fds.iter().map(|fd| fd.try_clone_to_owned().map(Arc::new));
+        copies.collect::<Result<_, _>>().map_err(cannot("copy a descriptor"))
     }
 
     fn check_ranks(&self, ranks: &[usize]) -> Result<()> {

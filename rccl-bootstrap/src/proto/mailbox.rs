@@ -10,16 +10,27 @@ use super::peers::Peers;
 use super::wire::{Frame, Message};
 use crate::{Error, Parcel, Result};
 
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    /// Part of an exchange.
+    Parcel,
+    Letter,
+}
+
 #[derive(Default)]
 pub(super) struct Mailbox {
     /// Waiting for a link.
-    outbox: Vec<(usize, Bytes, Descriptors)>,
+    outbox: Vec<(usize, Kind, Bytes, Descriptors)>,
     inbox: BTreeMap<usize, VecDeque<Result<Parcel>>>,
+    /// With their senders.
+    pub(super) letters: Vec<(usize, Parcel)>,
+    /// How many of them have been reported as events.
+    announced: usize,
 }
 
 impl Mailbox {
-    pub(super) fn post(&mut self, to: usize, bytes: Bytes, fds: Descriptors) {
-        self.outbox.push((to, bytes, fds));
+    pub(super) fn post(&mut self, to: usize, kind: Kind, bytes: Bytes, fds: Descriptors) {
+        self.outbox.push((to, kind, bytes, fds));
     }
 
     pub(super) fn is_waiting_to_send(&self, to: usize) -> bool {
@@ -27,11 +38,14 @@ impl Mailbox {
     }
 
     pub(super) fn send(&mut self, peers: &Peers, links: &mut Links) {
-        self.outbox.retain(|(to, body, fds)| {
+        self.outbox.retain(|(to, kind, body, fds)| {
             let Some(link) = peers.link(*to) else { return peers.contains(*to) };
             let passes = links.passes_descriptors(link);
             let fds = if passes { fds.clone() } else { Vec::new() };
-            let message = Message::Parcel { fds: fds.len(), passes };
+            let message = match kind {
+                Kind::Parcel => Message::Parcel { fds: fds.len(), passes },
+                Kind::Letter => Message::Letter { fds: fds.len() },
+            };
             links.send(link, Frame { message, body: body.clone(), fds });
             false
         });
@@ -56,6 +70,18 @@ impl Mailbox {
 
     pub(super) fn deliver(&mut self, from: usize, parcel: Result<Parcel>) {
         self.inbox.entry(from).or_default().push_back(parcel);
+    }
+
+    /// The sender of a letter that has not been announced yet.
+    pub(super) fn announce(&mut self) -> Option<usize> {
+        let &(from, _) = self.letters.get(self.announced)?;
+        self.announced += 1;
+        Some(from)
+    }
+
+    pub(super) fn take_letters(&mut self) -> Vec<(usize, Parcel)> {
+        self.announced = 0;
+        std::mem::take(&mut self.letters)
     }
 
     pub(super) fn has(&self, from: usize) -> bool {

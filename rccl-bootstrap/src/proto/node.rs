@@ -112,6 +112,10 @@ impl Node {
         self.with_rank(slot, |rank, links| rank.start_exchange(to, bytes, fds, links));
     }
 
+    pub(crate) fn post(&mut self, slot: Slot, to: &[usize], bytes: Bytes, fds: Descriptors) {
+        self.with_rank(slot, |rank, links| rank.post(to, bytes, fds, links));
+    }
+
     pub(crate) fn report_fault(&mut self, slot: Slot, text: &str) {
         self.with_rank(slot, |rank, links| rank.report_fault(text, links));
     }

@@ -11,7 +11,7 @@ use super::gather::Gather;
 use super::joiner::Joiner;
 use super::ledger::{Fate, Ledger, News};
 use super::links::{Input, Links};
-use super::mailbox::Mailbox;
+use super::mailbox::{Kind, Mailbox};
 use super::peers::{Finding, Peers};
 use super::tree::{Place, siblings};
 use super::wire::{Frame, Message};
@@ -113,9 +113,20 @@ impl Rank {
                 self.mailbox.deliver(peer, Ok(Parcel { bytes: bytes.to_vec(), fds: fds.clone() }));
             } else if self.ledger.is_present(peer) {
                 self.peers.expect(peer, links);
-                self.mailbox.post(peer, bytes.clone(), fds.clone());
+                self.mailbox.post(peer, Kind::Parcel, bytes.clone(), fds.clone());
             }
         }
+    }
+
+    pub(super) fn post(&mut self, to: &[usize], bytes: Bytes, fds: Descriptors, links: &Links) {
+        for &peer in to.iter().filter(|&&peer| self.ledger.is_present(peer)) {
+            self.peers.want(peer, Duration::ZERO, links);
+            self.mailbox.post(peer, Kind::Letter, bytes.clone(), fds.clone());
+        }
+    }
+
+    pub(crate) fn take_letters(&mut self) -> Vec<(usize, Parcel)> {
+        self.mailbox.take_letters()
     }
 
     pub(super) fn report_fault(&mut self, text: &str, links: &mut Links) {
@@ -208,6 +219,9 @@ impl Rank {
     }
 
     pub(super) fn poll_event(&mut self) -> Option<Event> {
+        if let Some(rank) = self.mailbox.announce() {
+            return Some(Event::Letter { rank });
+        }
         loop {
             let news = self.ledger.log().get(self.reported)?;
             self.reported += 1;
@@ -246,6 +260,9 @@ impl Rank {
             (Message::Parcel { fds: sent, passes }, Some(peer)) => {
                 let passes = passes && links.passes_descriptors(link);
                 self.mailbox.receive(peer, Parcel { bytes: body.into(), fds }, sent, passes);
+            }
+            (Message::Letter { .. }, Some(peer)) => {
+                self.mailbox.letters.push((peer, Parcel { bytes: body.into(), fds }));
             }
             _ => {}
         }
@@ -355,7 +372,7 @@ impl Rank {
         let text = match Event::from(news.clone()) {
             Event::Lost { rank, cause } => format!("{} was lost: {cause}", self.name(rank)),
             Event::Fault { rank, text } => format!("{} failed: {text}", self.name(rank)),
-            Event::Goodbye { .. } | Event::Vanished { .. } => return None,
+            Event::Goodbye { .. } | Event::Vanished { .. } | Event::Letter { .. } => return None,
         };
         Some(Error::Remote(text))
     }

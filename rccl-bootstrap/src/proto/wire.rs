@@ -41,6 +41,10 @@ pub(super) enum Message {
         fds: usize,
         passes: bool,
     },
+    /// A parcel that nobody waits for.
+    Letter {
+        fds: usize,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -177,7 +181,9 @@ impl Decoder {
         let (message, body) = self.take(message_len).zip(self.take(body_len)).ok_or(Malformed)?;
         let message = postcard::from_bytes(&message).map_err(|_| Malformed)?;
         let fds = match message {
-            Message::Parcel { fds, .. } => self.fds.drain(..fds.min(self.fds.len())).collect(),
+            Message::Parcel { fds, .. } | Message::Letter { fds } => {
+                self.fds.drain(..fds.min(self.fds.len())).collect()
+            }
             _ => Vec::new(),
         };
         Ok(Some(Frame { message, body, fds }))
