@@ -153,13 +153,6 @@ typedef enum {
   rcclBackendHost = 3
 } rcclBackend_t;
 
-typedef struct {
-  int opCnt;
-  int peer;
-  int sigIdx;
-  int ctx;
-} ncclWaitSignalDesc_t;
-
 #ifdef __cplusplus
 #include <string>
 #include <unordered_map>
@@ -169,12 +162,3 @@ ncclResult_t ncclCommDump(ncclComm_t comm, std::unordered_map<std::string, std::
 
 extern "C" {
 #endif
-
-/* These return ncclInvalidUsage. */
-ncclResult_t ncclPutSignal(const void *localbuff, size_t count, ncclDataType_t datatype, int peer,
-                           ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx,
-                           unsigned int flags, ncclComm_t comm, rcclStream_t stream);
-ncclResult_t ncclSignal(int peer, int sigIdx, int ctx, unsigned int flags, ncclComm_t comm,
-                        rcclStream_t stream);
-ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t *signalDescs, ncclComm_t comm,
-                            rcclStream_t stream);

@@ -153,13 +153,6 @@ typedef enum {
   rcclBackendHost = 3
 } rcclBackend_t;
 
-typedef struct {
-  int opCnt;
-  int peer;
-  int sigIdx;
-  int ctx;
-} ncclWaitSignalDesc_t;
-
 #ifdef __cplusplus
 #include <string>
 #include <unordered_map>
@@ -169,19 +162,6 @@ ncclResult_t ncclCommDump(ncclComm_t comm, std::unordered_map<std::string, std::
 
 extern "C" {
 #endif
-
-/* These return ncclInvalidUsage, except that a NULL window can be deregistered. */
-ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win,
-                                    int winFlags);
-ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
-ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void **outUserPtr);
-ncclResult_t ncclPutSignal(const void *localbuff, size_t count, ncclDataType_t datatype, int peer,
-                           ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx,
-                           unsigned int flags, ncclComm_t comm, rcclStream_t stream);
-ncclResult_t ncclSignal(int peer, int sigIdx, int ctx, unsigned int flags, ncclComm_t comm,
-                        rcclStream_t stream);
-ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t *signalDescs, ncclComm_t comm,
-                            rcclStream_t stream);
 
 // One collective's options. Start from NCCL_COLLCONFIG_INITIALIZER. Those without a comment tune
 // RCCL and NCCL, and have no effect here.
@@ -270,6 +250,17 @@ typedef struct {
   // The same on all ranks of a communicator, and different for every communicator.
   uint64_t commHash;
 } ncclCommProperties_t;
+
+// What ncclWaitSignal waits for from one peer.
+typedef struct {
+  // How many signals, beyond those that earlier waits have taken.
+  int opCnt;
+  int peer;
+  // 0.
+  int sigIdx;
+  // 0.
+  int ctx;
+} ncclWaitSignalDesc_t;
 
 // Gives every rank the reduction of all inputs. In place: `sendbuff == recvbuff`.
 ncclResult_t ncclAllReduce(const void *sendbuff, void *recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op, ncclComm_t comm, rcclStream_t stream);
@@ -410,7 +401,9 @@ ncclResult_t ncclMemAlloc(void **ptr, size_t size);
 // Frees what ncclMemAlloc returned.
 ncclResult_t ncclMemFree(void *ptr);
 
-// A hint that a buffer will be used often. It has no effect, and `*handle` becomes NULL.
+// Lets the node's other ranks read a buffer directly, with no call of theirs. Memory that they
+// cannot map is staged as before. `*handle` is NULL for an empty buffer, or if NCCL_LOCAL_REGISTER
+// is 0.
 ncclResult_t ncclCommRegister(ncclComm_t comm, void *buff, size_t size, void **handle);
 
 // Undoes ncclCommRegister. It is local, and works on a communicator that has failed.
@@ -480,6 +473,16 @@ ncclResult_t ncclCommMemStats(ncclComm_t comm, ncclCommMemStat_t stat, uint64_t 
 // Fills in the fields that the caller's version has. There is no device-kernel API.
 ncclResult_t ncclCommQueryProperties(ncclComm_t comm, ncclCommProperties_t *props);
 
+// Writes from a window of this rank to the byte `peerWinOffset` of a peer's, and then signals that
+// peer. `peerWin` is this rank's own handle. Once it is done on the stream, the source may be reused.
+ncclResult_t ncclPutSignal(const void *localbuff, size_t count, ncclDataType_t datatype, int peer, ncclWindow_t peerWin, size_t peerWinOffset, int sigIdx, int ctx, unsigned int flags, ncclComm_t comm, rcclStream_t stream);
+
+// Signals a peer. When that arrives, so have all earlier puts and signals to it.
+ncclResult_t ncclSignal(int peer, int sigIdx, int ctx, unsigned int flags, ncclComm_t comm, rcclStream_t stream);
+
+// Holds the stream until the listed signals have come, and with them their puts.
+ncclResult_t ncclWaitSignal(int nDesc, ncclWaitSignalDesc_t *signalDescs, ncclComm_t comm, rcclStream_t stream);
+
 // Makes a stream for communicators on the host: a thread that runs their calls in order. An
 // extension, as are the other rcclStream calls.
 ncclResult_t rcclStreamCreate(rcclStream_t *stream);
@@ -507,6 +510,26 @@ ncclResult_t ncclAlltoAllv(const void *sendbuff, const size_t *sendcounts, const
 
 // RCCL's older spelling of ncclAlltoAllv.
 ncclResult_t ncclAllToAllv(const void *sendbuff, const size_t *sendcounts, const size_t *sdispls, void *recvbuff, const size_t *recvcounts, const size_t *rdispls, ncclDataType_t datatype, ncclComm_t comm, rcclStream_t stream);
+
+// Lets the node's other ranks use a buffer directly. Every rank calls it, with a buffer that starts
+// at a multiple of 4096; sizes may differ. In a group, `*win` is stored at the group's end. If the
+// memory of any rank cannot be shared, all succeed with a NULL window.
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void *buff, size_t size, ncclWindow_t *win, int winFlags);
+
+// Ends a window, which may be NULL. It is local, and works on a communicator that has failed.
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
+
+// The address that this rank registered.
+ncclResult_t ncclWinGetUserPtr(ncclComm_t comm, ncclWindow_t win, void **outUserPtr);
+
+// Where this rank finds a byte of a peer's window, or NULL if the two share no memory.
+ncclResult_t ncclGetPeerDevicePointer(ncclWindow_t window, size_t offset, int peer, void **outPtr);
+
+// As ncclGetPeerDevicePointer, counting only the ranks that share memory with this one.
+ncclResult_t ncclGetLsaDevicePointer(ncclWindow_t window, size_t offset, int lsaRank, void **outPtr);
+
+// Gives NULL, since no window has a multicast address.
+ncclResult_t ncclGetLsaMultimemDevicePointer(ncclWindow_t window, size_t offset, void **outPtr);
 
 /* For profilers: each reaches the library even if its plain name is interposed. */
 extern __typeof__(ncclAllGather) pncclAllGather;
@@ -550,6 +573,9 @@ extern __typeof__(ncclGather) pncclGather;
 extern __typeof__(ncclGatherConfig) pncclGatherConfig;
 extern __typeof__(ncclGetErrorString) pncclGetErrorString;
 extern __typeof__(ncclGetLastError) pncclGetLastError;
+extern __typeof__(ncclGetLsaDevicePointer) pncclGetLsaDevicePointer;
+extern __typeof__(ncclGetLsaMultimemDevicePointer) pncclGetLsaMultimemDevicePointer;
+extern __typeof__(ncclGetPeerDevicePointer) pncclGetPeerDevicePointer;
 extern __typeof__(ncclGetUniqueId) pncclGetUniqueId;
 extern __typeof__(ncclGetVersion) pncclGetVersion;
 extern __typeof__(ncclGroupEnd) pncclGroupEnd;

@@ -165,7 +165,7 @@ pub(crate) unsafe fn of_communicator(config: *const ncclConfig_t) -> Result<Opti
     field!(config.cgaClusterSize, 21700, NATURAL)?;
     field!(config.splitShare, 21800, FLAG)?;
     field!(config.collnetEnable, 22700, FLAG)?;
-    field!(config.CTAPolicy, 22700, 0..=3)?;
+    let policy = field!(config.CTAPolicy, 22700, 0..=3)?;
     field!(config.shrinkShare, 22700, FLAG)?;
     field!(config.nvlsCTAs, 22700, POSITIVE)?;
     field!(config.nChannelsPerNetPeer, 22800, POSITIVE)?;
@@ -175,7 +175,8 @@ pub(crate) unsafe fn of_communicator(config: *const ncclConfig_t) -> Result<Opti
     field!(config.maxP2pPeers, 23000, POSITIVE)?;
     field!(config.graphStreamOrdering, 23005, FLAG)?;
 
-    let mut chosen = Config::default().blocking(blocking != Some(0));
+    let mut chosen =
+        Config::default().blocking(blocking != Some(0)).copy_engines(matches!(policy, Some(2 | 3)));
     if let Some(blocks) = max_blocks.and_then(|blocks| NonZeroUsize::new(blocks as usize)) {
         chosen = chosen.max_blocks(blocks);
     }

@@ -31,6 +31,7 @@ mod parameters;
 /// cbindgen:ignore
 mod python;
 mod queries;
+mod signals;
 mod streams;
 mod transfers;
 /// cbindgen:ignore

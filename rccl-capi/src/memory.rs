@@ -5,9 +5,10 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rccl::raw::memory::{self, RegistrationId};
 use rccl::{Buffer, Device};
 
-use crate::boundary::{enter, invalid, misuse, ncclResult_t};
+use crate::boundary::{enter, invalid, ncclResult_t};
 use crate::convert::present;
 use crate::handle::ncclComm_t;
 
@@ -43,17 +44,24 @@ extern "C" fn ncclMemFree(ptr: *mut c_void) -> ncclResult_t {
     })
 }
 
-/// A hint that a buffer will be used often. It has no effect, and `*handle` becomes NULL.
+/// Lets the node's other ranks read a buffer directly, with no call of theirs. Memory that they
+/// cannot map is staged as before. `*handle` is NULL for an empty buffer, or if NCCL_LOCAL_REGISTER
+/// is 0.
 #[unsafe(no_mangle)]
-extern "C" fn ncclCommRegister(
+unsafe extern "C" fn ncclCommRegister(
     comm: ncclComm_t,
     buff: *mut c_void,
     size: usize,
     handle: Option<&mut *mut c_void>,
 ) -> ncclResult_t {
-    _ = (buff, size);
     enter("ncclCommRegister", || {
-        comm.with(|_| present("handle", handle)).map(|place| *place = ptr::null_mut())
+        comm.with(|comm| {
+            let place = present("handle", handle)?;
+            // SAFETY: the header's contract.
+            let id = unsafe { memory::register(&comm.inner, buff.addr(), size)? };
+            *place = ptr::without_provenance_mut(id.map_or(0, |RegistrationId(id)| id as usize));
+            Ok(())
+        })
     })
 }
 
@@ -61,9 +69,9 @@ extern "C" fn ncclCommRegister(
 #[unsafe(no_mangle)]
 extern "C" fn ncclCommDeregister(comm: ncclComm_t, handle: *mut c_void) -> ncclResult_t {
     enter("ncclCommDeregister", || {
-        comm.with(|_| match handle.is_null() {
-            true => Ok(()),
-            false => Err(misuse!("handle is {handle:?}, which is not from ncclCommRegister")),
+        comm.with(|comm| match handle.addr() {
+            0 => Ok(()),
+            id => memory::deregister(&comm.inner, RegistrationId(id as u64)),
         })
     })
 }

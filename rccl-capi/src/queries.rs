@@ -104,7 +104,8 @@ unsafe extern "C" fn ncclCommQueryProperties(
             all.nvmlDev = all.cudaDev;
             (all.deviceApiSupport, all.multimemSupport, all.ginType) = (0, 0, 0);
             if all.version > 22902 {
-                (all.nLsaTeams, all.hostRmaSupport, all.railedGinType) = (all.nRanks, 0, 0);
+                (all.nLsaTeams, all.hostRmaSupport, all.railedGinType) =
+                    (all.nRanks, rccl::raw::memory::can_put(comm).into(), 0);
             }
             if all.version >= 23100 {
                 all.commHash = comm.report()?.communicator.unwrap_or(0);

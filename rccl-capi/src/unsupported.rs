@@ -16,15 +16,13 @@ macro_rules! refuse {
     )+};
 }
 
-refuse!("one-sided operations": ncclPutSignal, ncclSignal, ncclWaitSignal);
 refuse!("MSCCL": mscclLoadAlgo, mscclRunAlgo, mscclUnloadAlgo);
 refuse!("counterpart of RCCL's algorithms and protocols; see `rccl plan`":
     rcclGetAlgoInfo, rcclGetAlgoName, rcclGetCollImplInfo, rcclGetProtocolName, rcclSymKGetInfo
 );
 refuse!("device-kernel API":
-    ncclDevCommCreate, ncclDevCommDestroy, ncclGetCftDeviceLeInfo, ncclGetLsaDevicePointer,
-    ncclGetLsaMultimemDevicePointer, ncclGetMultimemDeviceLeInfo, ncclGetMultimemDevicePointer,
-    ncclGetPeerDeviceLeInfo, ncclGetPeerDevicePointer, ncclGinBarrierCreateRequirement,
+    ncclDevCommCreate, ncclDevCommDestroy, ncclGetCftDeviceLeInfo, ncclGetMultimemDeviceLeInfo,
+    ncclGetMultimemDevicePointer, ncclGetPeerDeviceLeInfo, ncclGinBarrierCreateRequirement,
     ncclGinInboxA2ACreateRequirement, ncclGinOutboxCreateRequirement, ncclLLA2ACreateRequirement,
     ncclLsaBarrierCreateRequirement
 );

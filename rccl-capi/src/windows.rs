@@ -5,12 +5,14 @@ use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use rccl::Result;
-use rccl::raw::memory::{self, WindowId};
+use rccl::raw::memory::{self, WindowId, WindowKind};
 
 use crate::boundary::{enter, ncclResult_t};
 use crate::convert::{natural, present};
 use crate::group::{self, member};
 use crate::handle::ncclComm_t;
+
+const NCCL_WIN_COLL_SYMMETRIC: usize = 1;
 
 /// A window's handle as C passed it. It is looked up, and never followed.
 #[repr(transparent)]
@@ -39,10 +41,12 @@ unsafe extern "C" fn ncclCommWindowRegister(
         // SAFETY: it can be written until the call is complete; a handle is a pointer.
         let place: &AtomicPtr<c_void> = unsafe { AtomicPtr::from_ptr(place.as_ptr().cast()) };
         place.store(ptr::null_mut(), Ordering::Release);
-        natural("winFlags", winFlags)?;
+        let is_symmetric = natural("winFlags", winFlags)? & NCCL_WIN_COLL_SYMMETRIC != 0;
+        let kind = if is_symmetric { WindowKind::Symmetric } else { WindowKind::General };
         // SAFETY: the header's contract.
-        let task =
-            comm.with(|comm| unsafe { memory::register_window(&comm.inner, buff.addr(), size) })?;
+        let task = comm.with(|comm| unsafe {
+            memory::register_window(&comm.inner, buff.addr(), size, kind)
+        })?;
         group::step(task, |window| {
             place.store(window.map_or(0, |WindowId(address)| address) as _, Ordering::Release);
             Ok(())
@@ -71,4 +75,48 @@ extern "C" fn ncclWinGetUserPtr(
         let range = comm.with(|comm| memory::window_range(&comm.inner, win.id("win")?))?;
         present("outUserPtr", outUserPtr).map(|place| *place = range.start as _)
     })
+}
+
+/// Where this rank finds a byte of a peer's window, or NULL if the two share no memory.
+#[unsafe(no_mangle)]
+extern "C" fn ncclGetPeerDevicePointer(
+    window: ncclWindow_t,
+    offset: usize,
+    peer: c_int,
+    outPtr: Option<&mut *mut c_void>,
+) -> ncclResult_t {
+    enter("ncclGetPeerDevicePointer", || {
+        give(outPtr, memory::peer_address(window.id("window")?, natural("peer", peer)?, offset)?)
+    })
+}
+
+/// As ncclGetPeerDevicePointer, counting only the ranks that share memory with this one.
+#[unsafe(no_mangle)]
+extern "C" fn ncclGetLsaDevicePointer(
+    window: ncclWindow_t,
+    offset: usize,
+    lsaRank: c_int,
+    outPtr: Option<&mut *mut c_void>,
+) -> ncclResult_t {
+    enter("ncclGetLsaDevicePointer", || {
+        let seat = natural("lsaRank", lsaRank)?;
+        give(outPtr, memory::neighbour_address(window.id("window")?, seat, offset)?)
+    })
+}
+
+/// Gives NULL, since no window has a multicast address.
+#[unsafe(no_mangle)]
+extern "C" fn ncclGetLsaMultimemDevicePointer(
+    window: ncclWindow_t,
+    offset: usize,
+    outPtr: Option<&mut *mut c_void>,
+) -> ncclResult_t {
+    _ = offset;
+    enter("ncclGetLsaMultimemDevicePointer", || {
+        window.id("window").and_then(|_| give(outPtr, None))
+    })
+}
+
+fn give(place: Option<&mut *mut c_void>, address: Option<usize>) -> Result<()> {
+    present("outPtr", place).map(|place| *place = address.unwrap_or(0) as _)
 }

@@ -7,6 +7,7 @@ use std::{ptr, thread};
 
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
 
 use crate::{Backend, Device, DeviceInfo, Error, Fp8Format, Handle, Region, Result};
 
@@ -43,14 +44,27 @@ impl Device for Host {
     }
 
     fn open(&self, handle: &Handle) -> Result<Region> {
-        let (file, bytes) = handle.as_descriptor()?;
-        // Touching a page past a file's end raises SIGBUS.
-        let sealed = fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
-        let length = fs::fstat(file).map_err(Error::system("fstat"))?.st_size as usize;
-        if !sealed || length < bytes {
-            return Err(Error::BadHandle("it is not a sealed memfd of the stated length"));
-        }
+        let (file, bytes) = sealed(handle)?;
         map(file, bytes)
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<Region> {
+        // SAFETY: the kernel chooses the address.
+        let address =
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), bytes, ProtFlags::empty(), VACANT) };
+        let address = address.map_err(Error::system("mmap"))? as usize;
+        Ok(Region::new(address, bytes, Reservation { address, bytes }))
+    }
+
+    fn open_within(&self, handle: &Handle, range: &Region, offset: usize) -> Result<Region> {
+        let (file, bytes) = sealed(handle)?;
+        let address = range.place(offset, bytes)?;
+        let (access, flags) =
+            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
+        // SAFETY: it replaces pages of the reservation, to which there is no reference.
+        unsafe { mm::mmap(address as _, bytes, access, flags, file, 0) }
+            .map_err(Error::system("mmap"))?;
+        Ok(Region::new(address, bytes, Tenant { address, bytes, _range: range.clone() }))
     }
 
     fn map_host(&self, memory: Region) -> Result<Region> {
@@ -62,6 +76,47 @@ impl Device for Host {
         unsafe { ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
         Ok(())
     }
+}
+
+/// How addresses are held with no memory behind them.
+const VACANT: MapFlags = MapFlags::PRIVATE.union(MapFlags::NORESERVE);
+
+struct Reservation {
+    address: usize,
+    bytes: usize,
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // SAFETY: our own mapping, in which no tenant is left.
+        _ = unsafe { mm::munmap(self.address as _, self.bytes) };
+    }
+}
+
+/// A mapping within a [`Reservation`].
+struct Tenant {
+    address: usize,
+    bytes: usize,
+    _range: Region,
+}
+
+impl Drop for Tenant {
+    fn drop(&mut self) {
+        let flags = VACANT | MapFlags::FIXED;
+        // SAFETY: our own mapping, whose last region has gone.
+        _ = unsafe { mm::mmap_anonymous(self.address as _, self.bytes, ProtFlags::empty(), flags) };
+    }
+}
+
+fn sealed(handle: &Handle) -> Result<(&OwnedFd, usize)> {
+    let (file, bytes) = handle.as_descriptor()?;
+    // Touching a page past a file's end raises SIGBUS.
+    let sealed = fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
+    let length = fs::fstat(file).map_err(Error::system("fstat"))?.st_size as usize;
+    if !sealed || length < bytes {
+        return Err(Error::BadHandle("it is not a sealed memfd of the stated length"));
+    }
+    Ok((file, bytes))
 }
 
 fn map(file: &OwnedFd, bytes: usize) -> Result<Region> {

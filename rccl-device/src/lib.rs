@@ -83,6 +83,13 @@ pub trait Device: Send + Sync {
     /// Maps memory that a device of the same back end shared, from any process of this machine.
     fn open(&self, handle: &Handle) -> Result<Region>;
 
+    /// Sets aside addresses for [`open_within`](Self::open_within).
+    fn reserve(&self, bytes: usize) -> Result<Region>;
+
+    /// As [`open`](Self::open), at `offset` in a `range` that this device reserved, where nothing is
+    /// mapped yet. The handle [is placeable](Handle::placeable_bytes).
+    fn open_within(&self, handle: &Handle, range: &Region, offset: usize) -> Result<Region>;
+
     /// Makes a region of the [`Host`] addressable by this device.
     fn map_host(&self, memory: Region) -> Result<Region>;
 

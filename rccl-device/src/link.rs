@@ -133,12 +133,18 @@ pub trait Receiver: Connector {
     unsafe fn receive(&mut self, parts: &[Span]);
 }
 
-/// What a link carries. The two kinds have links of their own, so neither holds up the other.
+/// What a link carries. Each kind has links of its own, so none holds up another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Traffic {
     Collectives,
     Transfers,
+    Puts,
+}
+
+impl Traffic {
+    /// How many kinds there are.
+    pub const KINDS: u32 = 3;
 }
 
 /// Names a link. Its two ends give each other's rank, and the same traffic and lane.

@@ -29,10 +29,17 @@ impl Region {
     pub fn bytes(&self) -> usize {
         self.bytes
     }
+
+    /// The address of `bytes` at `offset`, for a mapping within this range.
+    pub(crate) fn place(&self, offset: usize, bytes: usize) -> crate::Result<usize> {
+        let fits = offset <= self.bytes && bytes <= self.bytes - offset;
+        fits.then(|| self.address + offset)
+            .ok_or(crate::Error::BadHandle("it does not fit its place"))
+    }
 }
 
 /// What a peer needs to map shared memory: a short message and, mostly, a descriptor.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Handle {
     /// Meaningful to the back end that wrote it.
     pub message: Vec<u8>,
@@ -41,6 +48,18 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// Another handle to the same memory.
+    pub fn try_clone(&self) -> crate::Result<Self> {
+        let descriptor = self.descriptor.as_ref().map(OwnedFd::try_clone).transpose();
+        let descriptor = descriptor.map_err(crate::Error::system("dup"))?;
+        Ok(Self { message: self.message.clone(), descriptor })
+    }
+
+    /// The memory's length, if it can be mapped at a chosen address, as an IPC handle's cannot.
+    pub fn placeable_bytes(&self) -> Option<usize> {
+        Some(self.as_descriptor().ok()?.1)
+    }
+
     /// A handle to the first `bytes` of what `descriptor` stands for.
     pub(crate) fn of_descriptor(descriptor: OwnedFd, bytes: usize) -> Self {
         Self { message: bytes.to_ne_bytes().to_vec(), descriptor: Some(descriptor) }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{ptr, thread};
 
+use rccl_ce::Engine;
 use rccl_device::gpu::{Current, Event, Kernel, Launch, Stream};
 use rccl_device::loans::Loans;
 use rccl_device::retire::{self, Retiring};
@@ -78,6 +79,9 @@ pub struct Executor {
     collectives: Collectives,
     transfers: Transfers,
     loans: Arc<Loans>,
+    engine: Option<Engine>,
+    /// The number of the next collective.
+    sequence: u64,
     order: Order,
     monitor: Monitor,
 }
@@ -137,6 +141,8 @@ impl Executor {
             collectives,
             transfers: Transfers::new(options),
             loans: Arc::default(),
+            engine: None,
+            sequence: first,
             order: gpu.outside_capture(|current| {
                 Order::new(current, Arc::clone(&resident), options.order_graphs)
             })?,
@@ -153,6 +159,12 @@ impl Executor {
     /// Lets calls on buffers within `loans` skip the scratch memory.
     pub fn use_loans(&mut self, loans: Arc<Loans>) {
         self.loans = loans;
+    }
+
+    /// Has `engine` run the calls that it can. Every rank calls this before its first work, or none.
+    pub fn use_copy_engines(&mut self, engine: Engine) {
+        self.monitor.engine.get_or_init(|| engine.monitor());
+        self.engine = Some(engine);
     }
 
     /// Whether all that was submitted or replayed so far has left the GPU.
@@ -185,13 +197,40 @@ impl Executor {
         let (ranks, captured) = (self.team.ranks as usize, self.order.is_captured());
         let lender = Lender { loans: &self.loans, ranks, captured };
         let memory = self.resident.memory.address();
-        // SAFETY: the caller's contract; `new` put the programs and the table at these offsets.
+        // SAFETY: the caller's contract; `new` put the programs and the table at these offsets, and
+        // teardown and the recall of a window wait for the mark.
         unsafe {
-            let launched = (self.collectives)
-                .launch(&launcher, work.calls, &lender, memory + PROGRAMS)
-                .and_then(|()| self.transfers.launch(&launcher, work, &lender, memory + TABLE));
+            let mut launch_all = || {
+                let mut first = 0;
+                for (index, call) in work.calls.iter().enumerate() {
+                    let Some(engine) = &mut self.engine else { break };
+                    let Some(route) = engine.route(call, &self.loans, captured) else { continue };
+                    self.collectives.launch(
+                        &launcher,
+                        &work.calls[first..index],
+                        &lender,
+                        memory + PROGRAMS,
+                    )?;
+                    engine.enqueue(
+                        current,
+                        launcher.stream,
+                        route,
+                        self.sequence.wrapping_add(index as u64),
+                    )?;
+                    first = index + 1;
+                }
+                self.sequence = self.sequence.wrapping_add(work.calls.len() as u64);
+                self.collectives.launch(
+                    &launcher,
+                    &work.calls[first..],
+                    &lender,
+                    memory + PROGRAMS,
+                )?;
+                self.transfers.launch(&launcher, work, &lender, memory + TABLE)?;
+                crate::signals::launch(&launcher, work.signals)
+            };
             // Teardown has to wait for the first kernels even if a later one was refused.
-            launched.and(self.order.mark(current))
+            launch_all().and(self.order.mark(current))
         }
     }
 }

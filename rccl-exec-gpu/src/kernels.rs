@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rccl_device::gpu::{Current, Kernel};
 use rccl_device::{DataType, Device, Gpu};
-use rccl_kernels::layout::{BULK_THREADS, MAX_LANES, MAX_WAVE, PACKET_THREADS};
+use rccl_kernels::layout::{BULK_THREADS, MAX_LANES, MAX_RANKS, MAX_WAVE, PACKET_THREADS};
 use rccl_kernels::{IMAGES, Image};
 
 use crate::{Error, Result};
@@ -21,6 +21,7 @@ pub(crate) struct Kernels {
     /// By [`DataType`].
     pub(crate) plan: Vec<Kernel>,
     pub(crate) transfers: Kernel,
+    pub(crate) signals: Kernel,
     pub(crate) upload: Kernel,
 }
 
@@ -61,6 +62,7 @@ impl Kernels {
             fused: typed("fused", PACKET_THREADS)?,
             plan: typed("plan", BULK_THREADS)?,
             transfers: kernel("transfers", BULK_THREADS)?,
+            signals: kernel("signals", MAX_RANKS)?,
             upload: kernel("upload", MAX_WAVE)?,
         })
     }

@@ -1,6 +1,6 @@
 //! Decides which of a launch's buffers its peers are given.
 
-use rccl_device::loans::{Access, Lent, Loans};
+use rccl_device::loans::{Lent, Loans};
 use rccl_plan::Signature;
 
 /// This rank's loans, as one launch sees them.
@@ -11,11 +11,9 @@ pub(crate) struct Lender<'a> {
 }
 
 impl Lender<'_> {
-    /// The loan of a buffer, if it allows `access`.
-    pub(crate) fn find(&self, address: usize, bytes: usize, access: Access) -> Option<Lent> {
+    pub(crate) fn find(&self, address: usize, bytes: usize) -> Option<Lent> {
         let lent = self.loans.find(address, bytes, self.captured)?;
         // A greeting has no room for a higher address.
-        let fits = (0..self.ranks).all(|seat| lent.address_for(seat) <= Signature::MAX_BYTES);
-        (fits && lent.access() >= access).then_some(lent)
+        (0..self.ranks).all(|seat| lent.address_for(seat) <= Signature::MAX_BYTES).then_some(lent)
     }
 }

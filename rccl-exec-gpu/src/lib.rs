@@ -15,6 +15,7 @@ mod packets;
 mod plans;
 mod program;
 mod scratch;
+mod signals;
 mod transfers;
 mod tuning;
 

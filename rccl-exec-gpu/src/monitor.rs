@@ -2,26 +2,30 @@
 
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use rccl_device::{Device, Host, Region};
 use rccl_kernels::layout::{FAULT_DEPARTED, FAULT_LENGTH, FAULT_MISMATCH, MAX_RANKS, Status};
 use rccl_plan::{Fault, Progress, Signature};
 
-/// Watches and stops an executor's kernels from any thread. It never locks or calls the runtime.
+/// Watches and stops an executor's kernels from any thread. It never waits or calls the runtime.
 #[derive(Clone, Debug)]
 pub struct Monitor {
     pub(crate) page: Region,
+    pub(crate) engine: Arc<OnceLock<rccl_ce::Monitor>>,
 }
 
 impl Monitor {
     pub(crate) fn new() -> rccl_device::Result<Self> {
         // Shared, because a fork would otherwise move the parent off the page that the GPU pinned.
-        Ok(Self { page: Host.allocate_shared(size_of::<Status>().next_multiple_of(4096))?.0 })
+        let (page, _) = Host.allocate_shared(size_of::<Status>().next_multiple_of(4096))?;
+        Ok(Self { page, engine: Arc::default() })
     }
 
     /// Ends every wait, now and later.
     pub fn abort(&self) {
         self.word(offset_of!(Status, abort)).store(1, Ordering::Release);
+        self.engine.get().inspect(|engine| engine.release());
     }
 
     /// Says that `peer` will write nothing more, so that a wait for it fails.
@@ -36,7 +40,7 @@ impl Monitor {
         let (ours, theirs) = (offset_of!(Status, ours), offset_of!(Status, theirs));
         match (kind, self.signature(ours), self.signature(theirs)) {
             (FAULT_MISMATCH, Some(ours), Some(theirs)) => {
-                let sequence = self.read(offset_of!(Status, fault_sequence));
+                let sequence = self.sequence(offset_of!(Status, fault_sequence));
                 Some(Fault::Mismatch { peer, sequence, ours, theirs })
             }
             (FAULT_LENGTH, ..) => {
@@ -44,19 +48,35 @@ impl Monitor {
                 Some(Fault::Length { peer, sent, expected })
             }
             (FAULT_DEPARTED, ..) => Some(Fault::Departed { peer }),
-            _ => (kind | self.read(offset_of!(Status, abort)) != 0).then_some(Fault::Aborted),
+            _ if kind | self.read(offset_of!(Status, abort)) != 0 => Some(Fault::Aborted),
+            _ => self
+                .engine
+                .get()?
+                .fault(self.read(offset_of!(Status, departed)), &self.kernel_progress()),
         }
     }
 
-    /// Who the kernels have been waiting for.
+    /// Who the work has been waiting for.
     pub fn progress(&self) -> Progress {
+        self.engine
+            .get()
+            .and_then(|engine| engine.progress())
+            .unwrap_or_else(|| self.kernel_progress())
+    }
+
+    fn kernel_progress(&self) -> Progress {
         let is_awaited = |peer: &usize| self.read(offset_of!(Status, waiting) + 8 * peer) != 0;
         Progress {
             waiting_for: (0..MAX_RANKS).filter(is_awaited).collect(),
-            sequence: self.read(offset_of!(Status, stalled_sequence)),
+            sequence: self.sequence(offset_of!(Status, stalled_sequence)),
             call: self.signature(offset_of!(Status, stalled_call)).filter(|call| call.count > 0),
             stalls: self.read(offset_of!(Status, stalls)),
         }
+    }
+
+    /// Kernels count only their own collectives.
+    fn sequence(&self, offset: usize) -> u64 {
+        self.read(offset).wrapping_add(self.engine.get().map_or(0, |engine| engine.calls()))
     }
 
     fn signature(&self, offset: usize) -> Option<Signature> {

@@ -2,9 +2,8 @@
 
 use bytemuck::Zeroable;
 use rccl_device::Reduction;
-use rccl_device::loans::Access;
-use rccl_kernels::layout::{BULK_THREADS, MAX_LENDING_RANKS, PlanArgs};
-use rccl_plan::{Call, Collective, Cost, Offer, Order, Scalar, Signature, Way, Wiring};
+use rccl_kernels::layout::{BULK_THREADS, MAX_LENDING_RANKS, PlanArgs, READ_ONLY};
+use rccl_plan::{Call, Collective, Cost, Fabric, Offer, Order, Scalar, Signature, Way, Wiring};
 
 use crate::Options;
 use crate::collective::{buffer_bytes, call_args};
@@ -16,6 +15,10 @@ use crate::tuning::Tuning;
 
 /// Lent in place of a buffer that the call does not use on this rank, since 0 means a refusal.
 const UNUSED: u64 = 1;
+
+/// Where links are the limit, the model sees no gain in zero copy: it counts neither the barrier that
+/// staging pays for each tile, nor the memory traffic that it takes from the user's kernels.
+const ZERO_COPY_BONUS: f64 = 1.2;
 
 /// One algorithm for one collective.
 struct Candidate {
@@ -77,15 +80,29 @@ impl Plans {
             Scalar::At(address) => args.scalar_address = address as u64,
         }
 
-        let best = self.fastest(signature, |_| true);
-        if self.may_lend(call, best.way) && self.lend(call, lender, &mut args.lent).is_some() {
-            args.direct = best.programs[signature.root].schedule(bytes, blocks, programs);
+        let direct = |is_allowed: fn(Way) -> bool| {
+            let best = self.fastest(signature, is_allowed);
+            let program = self.may_lend(call, best.way).then(|| &best.programs[signature.root]);
+            program.map(|program| program.schedule(bytes, blocks, programs))
+        };
+        if let Some(best) = direct(|_| true)
+            && let Some(is_writable) = self.lend(call, lender, &mut args.lent)
+        {
+            let reading =
+                direct(|way| !matches!(way, Way::Plain(plain) if plain.writes_to_peers()));
+            args.reading = reading.unwrap_or(Zeroable::zeroed());
+            args.direct = if is_writable { best } else { args.reading };
+            args.read_only = if is_writable { 0 } else { READ_ONLY };
         }
         args
     }
 
     fn fastest(&self, signature: &Signature, is_allowed: impl Fn(Way) -> bool) -> &Candidate {
-        let seconds = |candidate: &&Candidate| candidate.cost.seconds(signature.bytes());
+        let is_over_links = self.options.fabric != Fabric::Memory;
+        let seconds = |Candidate { way, cost, .. }: &&Candidate| {
+            let bonus = if way.is_zero_copy() && is_over_links { ZERO_COPY_BONUS } else { 1.0 };
+            cost.seconds(signature.bytes()) / bonus
+        };
         let order = Order::allowed(signature, self.options.reducing_rings);
         (self.candidates[signature.collective as usize].iter())
             .filter(|candidate| is_allowed(candidate.way) && candidate.way.order() <= order)
@@ -102,16 +119,18 @@ impl Plans {
             && (call.input != call.output || algorithm.allows_in_place(call.signature.collective))
     }
 
-    fn lend(&self, call: &Call, lender: &Lender<'_>, by_rank: &mut [[u64; 2]]) -> Option<()> {
-        let buffers = [call.input, call.output].into_iter().zip(buffer_bytes(call, &self.options));
-        for (which, (address, bytes)) in buffers.enumerate() {
-            let lent =
-                if bytes > 0 { Some(lender.find(address, bytes, Access::Write)?) } else { None };
-            for (rank, addresses) in by_rank[..self.options.ranks].iter_mut().enumerate() {
-                addresses[which] =
-                    lent.as_ref().map_or(UNUSED, |lent| lent.address_for(rank) as u64);
-            }
+    /// Fills in where each rank finds the call's buffers, and says whether they may write its output.
+    fn lend(&self, call: &Call, lender: &Lender<'_>, by_rank: &mut [[u64; 2]]) -> Option<bool> {
+        let [input_bytes, output_bytes] = buffer_bytes(call, &self.options);
+        let find = |address, bytes| {
+            if bytes > 0 { lender.find(address, bytes).map(Some) } else { Some(None) }
+        };
+        let lent = [find(call.input, input_bytes)?, find(call.output, output_bytes)?];
+        for (rank, addresses) in by_rank[..self.options.ranks].iter_mut().enumerate() {
+            *addresses = lent
+                .each_ref()
+                .map(|lent| lent.as_ref().map_or(UNUSED, |lent| lent.address_for(rank) as u64));
         }
-        Some(())
+        Some(lent[1].as_ref().is_none_or(|output| output.window().is_some()))
     }
 }

@@ -1,7 +1,6 @@
 //! Turns a group's sends and receives into one launch, so that they all progress together.
 
 use bytemuck::{Zeroable, bytes_of};
-use rccl_device::loans::Access;
 use rccl_kernels::layout::{
     BULK_THREADS, INLINE_WORDS, MAX_RANKS, MAX_WAVE, MIN_SHARE_BYTES, Message, QUEUE_COPY,
     QUEUE_RECEIVE, QUEUE_SEND, Queue, TransferArgs, UPLOAD_WORDS, UploadArgs,
@@ -125,8 +124,7 @@ impl Transfers {
             messages.extend(sends.iter().map(span).enumerate().map(|(number, (from, bytes))| {
                 let in_place = receives.get(number).map(span) == Some((from, bytes));
                 let is_worth_lending = !in_place && bytes as usize >= *lent_message_bytes;
-                let lent = is_worth_lending
-                    .then(|| lender.find(from as usize, bytes as usize, Access::Read));
+                let lent = is_worth_lending.then(|| lender.find(from as usize, bytes as usize));
                 Message {
                     from,
                     to: lent.flatten().map_or(0, |lent| lent.address_for(peer) as u64),

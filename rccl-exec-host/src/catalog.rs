@@ -107,7 +107,7 @@ impl Candidate {
     fn all(collective: Collective, ranks: usize) -> Vec<Self> {
         let ways = Algorithm::ALL.into_iter().flat_map(|algorithm| {
             let ways: &[_] = match algorithm.is_zero_copy() {
-                _ if algorithm.writes_to_peers() => &[],
+                _ if algorithm.writes_to_peers() => &[(Reach::Windows, MACHINE)],
                 true => &[(Reach::Pointers, MACHINE), (Reach::Kernel, THROUGH_KERNEL)],
                 false => &[(Reach::Scratch, MACHINE)],
             };

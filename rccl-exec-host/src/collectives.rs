@@ -15,6 +15,9 @@ use crate::round::{Round, Tiling, Workspace};
 use crate::scratch::Scratch;
 use crate::{Options, Status};
 
+/// Beside a posted signature: the rank has some loan.
+const HAS_LOANS: u64 = 1 << 63;
+
 /// A call that has begun.
 struct Running {
     key: Key,
@@ -154,9 +157,11 @@ impl Collectives {
         let running = self.choose(call, self.direct.hope(), false);
         if scratch.ranks() > 1 {
             let header = scratch.header(scratch.rank(), self.barrier.writing());
-            for (word, value) in header.signature.iter().zip(signature.encode()) {
-                word.store(value, Relaxed);
-            }
+            let [kind, count] = signature.encode();
+            self.direct.all_have_loans = !self.direct.loans.is_empty();
+            let mark = if self.direct.all_have_loans { HAS_LOANS } else { 0 };
+            header.signature[0].store(kind | mark, Relaxed);
+            header.signature[1].store(count, Relaxed);
             header.scalar.store(scalar, Relaxed);
         }
         if running.zero_copy {
@@ -176,7 +181,9 @@ impl Collectives {
     fn compare_calls(&mut self, scratch: &Scratch, ours: &Signature) -> Result<(), Fault> {
         for seat in scratch.peers().iter() {
             let header = scratch.header(seat, self.barrier.reading());
-            let theirs = header.signature.each_ref().map(|word| word.load(Relaxed));
+            let [kind, count] = header.signature.each_ref().map(|word| word.load(Relaxed));
+            self.direct.all_have_loans &= kind & HAS_LOANS != 0;
+            let theirs = [kind & !HAS_LOANS, count];
             if theirs != ours.encode() {
                 let theirs = Signature::decode(theirs).expect("a peer posts an encoded signature");
                 let (peer, sequence) = (scratch.member(seat), self.sequence);

@@ -4,6 +4,9 @@
 //! first round of a call that could gain, every rank posts an offer, and all choose from the same
 //! facts. If they choose a zero-copy plan, that round was its entry barrier.
 
+use std::sync::Arc;
+
+use rccl_device::loans::{Lent, Loans};
 use rccl_plan::{Call, Fault};
 use rccl_transport_p2p::PeerMemory;
 
@@ -16,6 +19,16 @@ pub(crate) enum Reach {
     Scratch,
     Kernel,
     Pointers,
+    /// It may also write their outputs.
+    Windows,
+}
+
+impl Reach {
+    fn decode(byte: u8) -> Self {
+        *[Self::Scratch, Self::Kernel, Self::Pointers]
+            .get(usize::from(byte))
+            .unwrap_or(&Self::Windows)
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -25,12 +38,15 @@ pub(crate) struct Buffers {
     pub(crate) output: usize,
 }
 
-/// Takes the place of the cells in its round.
+/// Takes the place of the cells in its round. If its buffers are lent, they follow it as each rank
+/// has mapped them.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Offer {
     buffers: Buffers,
     reach: u8,
+    /// The reach that its loans give the others.
+    lent: u8,
     in_place: u8,
     biased: u8,
 }
@@ -43,6 +59,11 @@ pub(crate) enum Unread {
 }
 
 pub(crate) struct Direct {
+    pub(crate) loans: Arc<Loans>,
+    /// Whether every rank had some loan at the last call.
+    pub(crate) all_have_loans: bool,
+    /// Whether the present call uses the loans.
+    borrows: bool,
     memory: Vec<Option<PeerMemory>>,
     /// The peers that are in this process.
     threads: Ranks,
@@ -62,6 +83,9 @@ impl Direct {
             _ => Reach::Scratch,
         };
         Self {
+            loans: Arc::default(),
+            all_have_loans: false,
+            borrows: false,
             memory: memory.to_vec(),
             threads: scratch
                 .peers()
@@ -77,13 +101,32 @@ impl Direct {
 
     /// The best that offers could bring, which every rank judges alike.
     pub(crate) fn hope(&self) -> Reach {
-        if self.agreed { self.reach } else { Reach::Pointers }
+        match self.agreed {
+            _ if self.all_have_loans => Reach::Windows,
+            true => self.reach,
+            false => Reach::Pointers,
+        }
     }
 
     pub(crate) fn offer(&mut self, scratch: &Scratch, half: usize, call: &Call) {
+        let lent = self.find_loans(scratch, call);
+        for (seat, lent) in (0..scratch.ranks()).zip(lent.iter().cycle()) {
+            let [input, output] =
+                lent.each_ref().map(|lent| lent.as_ref().map_or(0, |lent| lent.address_for(seat)));
+            // SAFETY: this half is ours to write until we arrive at the barrier.
+            unsafe {
+                mapped_in(scratch, scratch.rank(), half, seat).write(Buffers { input, output })
+            };
+        }
+        let lent = match lent {
+            None => Reach::Scratch,
+            Some([_, Some(output)]) if output.window().is_none() => Reach::Pointers,
+            Some(_) => Reach::Windows,
+        };
         let offer = Offer {
             buffers: Buffers { input: call.input, output: call.output },
             reach: self.reach as u8,
+            lent: lent as u8,
             in_place: (call.input == call.output).into(),
             biased: call.bias.is_some().into(),
         };
@@ -92,20 +135,36 @@ impl Direct {
         self.lent = true;
     }
 
+    /// The loans of the call's input and output, if it has one for each that this rank uses.
+    fn find_loans(&self, scratch: &Scratch, call: &Call) -> Option<[Option<Lent>; 2]> {
+        let signature = &call.signature;
+        let (inputs, outputs) =
+            signature.collective.blocks(scratch.rank(), scratch.ranks(), signature.root);
+        let find = |address, blocks| match blocks * signature.bytes() {
+            0 => Some(None),
+            bytes => self.loans.find(address, bytes, false).map(Some),
+        };
+        Some([find(call.input, inputs)?, find(call.output, outputs)?])
+    }
+
     /// Reads every rank's offer. Returns the reach for this call, and whether any is in place.
     pub(crate) fn settle(&mut self, scratch: &Scratch, half: usize) -> (Reach, bool) {
-        let (mut in_place, mut biased) = (false, false);
+        let (mut in_place, mut biased, mut lent) = (false, false, Reach::Windows);
         for (rank, buffers) in self.buffers.iter_mut().enumerate() {
             // SAFETY: the barrier has made this half ours to read, and any bits are an `Offer`.
             let offer = unsafe { offer_in(scratch, rank, half).read() };
             *buffers = offer.buffers;
-            let reach = [Reach::Scratch, Reach::Kernel].get(usize::from(offer.reach));
-            self.reach = self.reach.min(*reach.unwrap_or(&Reach::Pointers));
+            self.reach = self.reach.min(Reach::decode(offer.reach));
+            lent = lent.min(Reach::decode(offer.lent));
             in_place |= offer.in_place != 0;
             biased |= offer.biased != 0;
         }
-        self.agreed = true;
-        (if biased { Reach::Scratch } else { self.reach }, in_place)
+        (self.agreed, self.borrows) = (true, lent > self.reach);
+        for (rank, buffers) in self.buffers.iter_mut().enumerate().filter(|_| self.borrows) {
+            // SAFETY: as above.
+            *buffers = unsafe { mapped_in(scratch, rank, half, scratch.rank()).read() };
+        }
+        (if biased { Reach::Scratch } else { self.reach.max(lent) }, in_place)
     }
 
     /// Notes that no peer reads our buffers any more.
@@ -124,9 +183,9 @@ impl Direct {
         self.buffers[peer]
     }
 
-    /// Whether the addresses of the peer's buffers are ours too.
+    /// Whether the addresses of the peer's buffers are valid here.
     pub(crate) fn is_mapped(&self, peer: usize) -> bool {
-        self.threads.contains(peer)
+        self.borrows || self.threads.contains(peer)
     }
 
     /// Copies from a buffer that is not mapped.
@@ -153,6 +212,10 @@ impl Direct {
 
 fn offer_in(scratch: &Scratch, rank: usize, half: usize) -> *mut Offer {
     (scratch.half(rank, half) + data_offset::<Header>(size_of::<Offer>())) as *mut Offer
+}
+
+fn mapped_in(scratch: &Scratch, rank: usize, half: usize, seat: usize) -> *mut Buffers {
+    offer_in(scratch, rank, half).wrapping_add(1).cast::<Buffers>().wrapping_add(seat)
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ mod program;
 mod protocol;
 mod round;
 mod scratch;
+mod signals;
 mod sync;
 #[cfg(test)]
 mod tests;
@@ -29,6 +30,7 @@ pub use catalog::MACHINE;
 pub use monitor::Monitor;
 use rccl_device::Region;
 use rccl_device::link::{Dialer, Sleep, Traffic};
+use rccl_device::loans::Loans;
 use rccl_plan::{Cluster, Fault, MAX_NODE_RANKS, Network, Work};
 use rccl_transport_p2p::PeerMemory;
 
@@ -37,6 +39,8 @@ use self::links::Links;
 use self::patience::Patience;
 use self::protocol::{Bell, Node, Ranks};
 use self::scratch::{Layout, Scratch};
+pub use self::signals::Courier;
+use self::signals::Signals;
 use self::transfers::Transfers;
 
 /// A sleeper looks up this often, to keep its list of missing ranks current.
@@ -83,6 +87,8 @@ pub struct Executor {
     monitor: Monitor,
     collectives: Collectives,
     transfers: Transfers,
+    signals: Signals,
+    courier: Courier,
     /// The index of the current call in the work that is being run.
     call: usize,
     status: Status,
@@ -105,6 +111,8 @@ impl Executor {
         Self {
             collectives: Collectives::new(options, &scratch, links(Traffic::Collectives)),
             transfers: Transfers::new(&scratch, links(Traffic::Transfers)),
+            signals: Signals::new(links(Traffic::Puts)),
+            courier: Courier::new(dialer.clone(), monitor.clone(), scratch.rank()),
             monitor,
             scratch,
             call: 0,
@@ -113,10 +121,24 @@ impl Executor {
         }
     }
 
+    /// Lets calls on buffers within `loans` skip the scratch memory.
+    pub fn use_loans(&mut self, loans: Arc<Loans>) {
+        self.transfers.team.loans = Arc::clone(&loans);
+        self.courier.use_loans(Arc::clone(&loans));
+        self.collectives.direct.loans = loans;
+    }
+
     /// Closes the links for good, which shows the other teams that nothing more will come.
     pub fn hang_up(&mut self) {
         self.collectives.hang_up();
         self.transfers.remote.links.hang_up();
+        self.signals.links.hang_up();
+        self.courier.stop();
+    }
+
+    /// What has to be told of each rank of another team that will put or signal to this one.
+    pub fn courier(&self) -> Courier {
+        self.courier.clone()
     }
 
     /// A handle for other threads.
@@ -127,6 +149,12 @@ impl Executor {
     /// Why work has been given up, if any has.
     pub fn fault(&self) -> Option<Fault> {
         self.monitor.fault()
+    }
+}
+
+impl Drop for Executor {
+    fn drop(&mut self) {
+        self.courier.stop();
     }
 }
 
@@ -153,7 +181,7 @@ pub unsafe fn run(batches: &mut [Batch<'_>]) {
         let mut moved = advance(batches);
         if !moved && !patience.pause() {
             batches.iter_mut().for_each(Batch::show_stall);
-            if batches.iter().all(|batch| batch.links().is_idle()) {
+            if batches.iter().all(|batch| batch.links().is_idle() && !batch.has_to_poll()) {
                 batches[first].bell().arm();
                 moved = advance(batches);
                 if !moved {
@@ -162,7 +190,8 @@ pub unsafe fn run(batches: &mut [Batch<'_>]) {
                 }
                 batches[first].bell().disarm();
             } else {
-                let misses_a_bell = batches.iter().any(Batch::needs_bell);
+                let misses_a_bell =
+                    batches.iter().any(|batch| batch.needs_bell() || batch.has_to_poll());
                 let mut sleep = Sleep::new(if misses_a_bell { NAP } else { SLEEP });
                 batches.iter().for_each(|batch| batch.links().watch(&mut sleep));
                 sleep.wait();
@@ -179,6 +208,7 @@ impl Batch<'_> {
         let executor = &mut *self.executor;
         executor.call = 0;
         executor.transfers.begin(&executor.scratch, &self.work);
+        executor.signals.begin(self.work.signals);
         executor.status = if executor.fault().is_some() { Status::Done } else { Status::Moved };
     }
 
@@ -199,6 +229,7 @@ impl Batch<'_> {
         let executor = &mut *self.executor;
         executor.status = status.unwrap_or_else(|fault| {
             executor.collectives.direct.withdraw(&executor.scratch);
+            executor.transfers.team.withdraw(&executor.scratch);
             executor.monitor.record(fault);
             executor.hang_up();
             Status::Done
@@ -213,7 +244,9 @@ impl Batch<'_> {
     /// # Safety
     /// As for [`run`].
     unsafe fn try_advance(&mut self) -> Result<Status, Fault> {
-        let Executor { scratch, monitor, collectives, transfers, call, .. } = &mut *self.executor;
+        let is_signalling = self.is_signalling();
+        let Executor { scratch, monitor, collectives, transfers, signals, courier, call, .. } =
+            &mut *self.executor;
         // Read first: what a peer did before it left is then in sight, and is no reason to fail.
         let departed = monitor.departed();
         if monitor.is_aborted() {
@@ -224,6 +257,7 @@ impl Batch<'_> {
         let status = unsafe {
             match calls.get(*call) {
                 Some(current) => collectives.advance(scratch, current)?,
+                None if is_signalling => signals.advance(scratch, courier, self.work.signals)?,
                 None => transfers.advance(scratch, &self.work, departed)?,
             }
         };
@@ -234,9 +268,12 @@ impl Batch<'_> {
             },
             Status::Done if *call < calls.len() => {
                 *call += 1;
-                let more = *call < calls.len() || !transfers.is_finished(&self.work);
+                let more = *call < calls.len()
+                    || !transfers.is_finished(&self.work)
+                    || !self.work.signals.is_empty();
                 Ok(if more { Status::Moved } else { Status::Done })
             }
+            Status::Done if !is_signalling && !self.work.signals.is_empty() => Ok(Status::Moved),
             _ => Ok(status),
         }
     }
@@ -250,10 +287,23 @@ impl Batch<'_> {
         self.executor.call < self.work.calls.len()
     }
 
+    fn is_signalling(&self) -> bool {
+        !(self.work.signals.is_empty() || self.is_in_collective())
+            && self.executor.transfers.is_finished(&self.work)
+    }
+
+    fn has_to_poll(&self) -> bool {
+        self.is_signalling() && self.executor.signals.has_to_poll(&self.executor.scratch)
+    }
+
     /// The links that the work is using now.
     fn links(&self) -> &Links {
-        let Executor { collectives, transfers, .. } = &*self.executor;
-        if self.is_in_collective() { collectives.links() } else { &transfers.remote.links }
+        let Executor { collectives, transfers, signals, .. } = &*self.executor;
+        match self.is_in_collective() {
+            true => collectives.links(),
+            false if self.is_signalling() => &signals.links,
+            false => &transfers.remote.links,
+        }
     }
 
     /// Whether the team alone can let the work move on. A round needs all its messages too.
@@ -266,6 +316,9 @@ impl Batch<'_> {
         let Executor { scratch, monitor, collectives, call, status, .. } = &*self.executor;
         if let Status::Waiting(seats) = *status {
             let peers = seats.iter().map(|seat| scratch.member(seat)).chain(self.links().awaited());
+            let peers = peers.chain(
+                self.executor.signals.missing.iter().copied().filter(|_| self.is_signalling()),
+            );
             let signature = self.work.calls.get(*call).map(|call| call.signature);
             monitor.show_stall(peers, collectives.sequence, signature);
             self.executor.stalled = true;

@@ -243,7 +243,7 @@ fn disagreement(traffic: Traffic, peer: usize, ours: Tag, theirs: Tag) -> Option
             ours: signature(ours)?,
             theirs: signature(theirs)?,
         },
-        Traffic::Transfers => {
+        Traffic::Transfers | Traffic::Puts => {
             Fault::Length { peer, sent: theirs[1] as usize, expected: ours[1] as usize }
         }
     })

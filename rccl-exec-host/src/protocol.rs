@@ -167,6 +167,11 @@ impl Sender {
         ring.bell().ring();
         true
     }
+
+    /// Whether the receiver has finished with every slot.
+    pub(crate) fn is_drained(&self, ring: &impl Ring) -> bool {
+        ring.emptied().load(Acquire) == self.filled
+    }
 }
 
 /// The end of a [`Ring`] that empties it.
@@ -201,10 +206,19 @@ pub(crate) struct Loan {
 impl Loan {
     /// Runs `read` on the peers' buffers. Fails with a peer whose buffers may have been reused.
     pub(crate) fn borrow<T>(node: &impl Node, read: impl FnOnce() -> T) -> Result<T, usize> {
+        Self::borrow_from(node, node.peers(), read)
+    }
+
+    /// The same for the buffers of `lenders` alone.
+    pub(crate) fn borrow_from<T>(
+        node: &impl Node,
+        lenders: Ranks,
+        read: impl FnOnce() -> T,
+    ) -> Result<T, usize> {
         let intact = || {
             fence(SeqCst);
             let withdrawn = |&peer: &usize| node.loan(peer).withdrawn.load(Relaxed) == 1;
-            node.peers().iter().find(withdrawn).map_or(Ok(()), Err)
+            lenders.iter().find(withdrawn).map_or(Ok(()), Err)
         };
         let reading = &node.loan(node.rank()).reading;
         reading.store(1, Relaxed);

@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicU64;
 
 use rccl_device::Region;
-use rccl_plan::Cluster;
+use rccl_plan::{Cluster, MAX_NODE_RANKS};
 
 use crate::protocol::{Bell, Loan, Node, Ranks, Ring};
 
@@ -21,6 +21,8 @@ struct Apart<T>(T);
 struct Control {
     bell: Apart<Bell>,
     loan: Apart<Loan>,
+    /// By seat, the signals that have come.
+    signals: Apart<[AtomicU64; MAX_NODE_RANKS]>,
 }
 
 /// The start of a half. The cells of a small call follow in the same cache line.
@@ -126,6 +128,11 @@ impl Scratch {
     pub(crate) fn header(&self, rank: usize, half: usize) -> &Header {
         // SAFETY: the layout keeps this place of a region that we own for a `Header`, all atomics.
         unsafe { &*(self.half(rank, half) as *const Header) }
+    }
+
+    /// How many signals the rank in seat `to` has had from that in `from`.
+    pub(crate) fn signals(&self, to: usize, from: usize) -> &AtomicU64 {
+        &self.control(to).signals.0[from]
     }
 
     pub(crate) fn channel_to(&self, peer: usize) -> Channel<'_> {

@@ -14,17 +14,25 @@ use crate::task::Work;
 /// Longer copies from the host are taken for data, and not searched for addresses.
 const LONGEST_TABLE: usize = 64 << 10;
 
-/// Whether the devices know the range. If they know its start, they have to know all of it.
+/// Whether the devices know the range. If they know its start, they have to know all of it. Only
+/// mappings of virtual memory may continue each other.
 pub(crate) fn is_known(address: usize, bytes: usize) -> bool {
-    let memory = memory();
-    let Some((start, range)) = memory.find(address) else { return false };
-    undefined_if!(
-        address - start + bytes > range.bytes,
-        "passes the end of the memory at {start:#x}"
-    );
-    let is_closed = matches!(&range.kind, Kind::Mapped { granted, .. } if granted.is_empty());
-    undefined_if!(is_closed, "uses the memory at {start:#x} before hipMemSetAccess");
-    true
+    let (memory, mut next) = (memory(), address);
+    let is_mapping =
+        |at| memory.find(at).is_some_and(|(_, range)| matches!(range.kind, Kind::Mapped { .. }));
+    while let Some((start, range)) = memory.find(next) {
+        let is_closed = matches!(&range.kind, Kind::Mapped { granted, .. } if granted.is_empty());
+        undefined_if!(is_closed, "uses the memory at {start:#x} before hipMemSetAccess");
+        next = start + range.bytes;
+        if address + bytes <= next {
+            return true;
+        }
+        undefined_if!(
+            !is_mapping(start) || !is_mapping(next),
+            "passes the end of the memory at {start:#x}"
+        );
+    }
+    false
 }
 
 /// # Safety

@@ -1,8 +1,8 @@
 //! Batches of copies, and of writes and waits.
 
 use std::ffi::{c_int, c_uint};
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 use std::{ptr, thread};
 
@@ -14,6 +14,7 @@ use crate::memory::memory;
 use crate::stream::{LEGACY, enqueue, queues, working_device};
 use crate::task::Work;
 
+const WRITE_32: c_int = 2;
 const WAIT_64: c_int = 4;
 const WRITE_64: c_int = 5;
 const AT_LEAST: c_uint = 0;
@@ -35,6 +36,11 @@ impl Operation {
     /// # Safety
     /// The word is aligned and mapped.
     unsafe fn perform(&self) {
+        if self.kind == WRITE_32 {
+            // SAFETY: the caller's contract.
+            let half = unsafe { AtomicU32::from_ptr(self.address as *mut u32) };
+            return half.store(self.value as u32, Release);
+        }
         // SAFETY: the caller's contract.
         let word = unsafe { AtomicU64::from_ptr(self.address as *mut u64) };
         if self.kind == WRITE_64 {
@@ -60,8 +66,8 @@ entry! {
         // SAFETY: HIP's contract.
         let operations = unsafe { list(first, count as usize) }.to_vec();
         for &Operation { kind, address, flags, .. } in &operations {
-            let is_played = matches!((kind, flags), (WAIT_64, AT_LEAST | EQUAL) | (WRITE_64, 0));
-            undefined_if!(!is_played, "plays only writes of 64 bits, and waits for >= and ==");
+            let is_played = matches!((kind, flags), (WAIT_64, AT_LEAST | EQUAL) | (WRITE_32 | WRITE_64, 0));
+            undefined_if!(!is_played, "plays only writes, and waits of 64 bits for >= and ==");
             require(address.is_multiple_of(8), Error::InvalidValue)?;
             check_reach(device, address, 8)?;
         }

@@ -9,6 +9,7 @@ const MEMORY_TYPE: c_int = 2;
 const BUFFER_ID: c_int = 7;
 const IS_MANAGED: c_int = 8;
 const DEVICE: c_int = 9;
+const IS_IPC_CAPABLE: c_int = 10;
 
 entry! {
     fn hipPointerGetAttribute(value: Out<u32>, attribute: c_int, address: usize) {
@@ -25,6 +26,7 @@ entry! {
             BUFFER_ID => range.id as u32,
             IS_MANAGED => matches!(range.kind, Kind::Managed).into(),
             DEVICE => device as u32,
+            IS_IPC_CAPABLE => matches!(range.kind, Kind::Device { .. }).into(),
             _ => return Err(Error::InvalidValue),
         })
     }

@@ -26,9 +26,9 @@ struct Greeter {
   }
 
   // The same, and hands over this rank's buffers with all that earlier kernels wrote to them.
-  DEVICE void lend(const Job& job, Pair buffers) const {
+  DEVICE void lend(const Job& job, Pair buffers, u64 read_only) const {
     if (!has_peer) return;
-    publish(FIELD(Greeting, outgoing(job), signature[0]), job.signature.x | tag(job));
+    publish(FIELD(Greeting, outgoing(job), signature[0]), job.signature.x | read_only | tag(job));
     store_relaxed(FIELD(Greeting, outgoing(job), signature[1]), job.signature.y | tag(job));
     store_pair_relaxed(FIELD(Greeting, outgoing(job), buffers), buffers | tag(job));
   }
@@ -44,7 +44,7 @@ struct Greeter {
   }
 
   // The same, and takes the buffers that the peer lends, which are zeros if it does not.
-  DEVICE bool borrow(const Job& job, Pair& buffers) const {
+  DEVICE bool borrow(const Job& job, Pair& buffers, bool& is_writable) const {
     if (!has_peer) return true;
     Pair theirs;
     bool arrived = await(job, peer, [&]() INLINE {
@@ -54,6 +54,7 @@ struct Greeter {
       return is_fresh(theirs | buffers);
     });
     acquire();
+    is_writable = !(theirs.x & READ_ONLY);
     return arrived && agrees(job, theirs);
   }
 
@@ -69,6 +70,7 @@ private:
   DEVICE u64 incoming(const Job& job) const { return slot(job, job.team.scratch, peer); }
 
   DEVICE bool agrees(const Job& job, Pair theirs) const {
+    theirs.x &= ~READ_ONLY;
     bool same = theirs.x == job.signature.x && theirs.y == job.signature.y;
     if (unlikely(!same)) job.stop(FAULT_MISMATCH, peer, job.signature, theirs);
     return same;

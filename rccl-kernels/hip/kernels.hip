@@ -1,6 +1,7 @@
 // The entry points. Collectives that only copy use the uint8 kernels.
 #include "packet.h"
 #include "plan.h"
+#include "signal.h"
 #include "transfer.h"
 
 #define COLLECTIVES(name, Element)                                                                   \
@@ -22,6 +23,7 @@ COLLECTIVES(float8e4m3, Float8<3>)
 COLLECTIVES(float8e5m2, Float8<2>)
 
 KERNEL(BULK_THREADS) rccl_transfers(const TransferArgs args) { run_transfers(args); }
+KERNEL(MAX_RANKS) rccl_signals(const SignalArgs args) { run_signals(args); }
 
 // Carries part of a table that is too long for one launch's arguments. Unlike a copy from host
 // memory, it leaves nothing that has to outlive a captured graph.

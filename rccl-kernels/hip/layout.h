@@ -9,6 +9,7 @@ constexpr u32 PACKET_THREADS = 1024;
 constexpr u32 BULK_THREADS = 512;
 constexpr u32 LINE_BYTES = 128;
 constexpr u32 SIGNATURE_BITS = 48;
+constexpr u64 READ_ONLY = 1ull << 47;
 constexpr u32 PACKETS_PER_SLOT = 4096;
 constexpr u32 MAX_FUSED_CALLS = 32;
 constexpr u32 MAX_LENDING_RANKS = 16;
@@ -38,7 +39,8 @@ struct LaneFlags {
   u64 scalars[2];
   u64 sent;
   u64 received;
-  u64 _padding[11];
+  u64 signals;
+  u64 _padding[10];
 };
 
 struct ScratchHeader {
@@ -62,6 +64,8 @@ struct State {
   u64 stopped;
   u64 scratch[MAX_RANKS];
   u64 barriers[MAX_LANES];
+  u64 signals_sent[MAX_RANKS];
+  u64 signals_awaited[MAX_RANKS];
   Link links[MAX_LANES][MAX_RANKS];
 };
 
@@ -158,7 +162,15 @@ struct PlanArgs {
   u64 scalar_address;
   Schedule staged;
   Schedule direct;
+  Schedule reading;
+  u64 read_only;
   u64 lent[MAX_LENDING_RANKS][2];
+};
+
+struct SignalArgs {
+  Team team;
+  u64 sent[MAX_RANKS];
+  u64 awaited[MAX_RANKS];
 };
 
 struct Queue {

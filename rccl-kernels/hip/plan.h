@@ -71,19 +71,25 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
   await_previous_kernel();
   const Counters counters = read_counters(team);
   u64 barriers = load_relaxed(FIELD(State, team.state, barriers[lane]));
-  bool ok = !is_stopped(team);
+  const bool was_running = !is_stopped(team);
+  bool ok = was_running;
   const Job job = {team, counters.calls, signature_of(call)};
+
+  // The user may free its buffers now, so a peer that comes late must not find them on offer.
+  auto give_up = [&]() INLINE { if (lends && lane == 0 && was_running) greeter.greet(job); };
 
   u32 round = 0;
   if (lends) {
     // The greetings serve as the plan's first barrier. If a peer keeps its buffers, all ranks stage.
     Pair theirs = {1, 1};
+    bool is_writable = true;
     if (ok && greeter.has_peer) {
-      if (lane == 0) greeter.lend(job, Pair{args.lent[greeter.peer][0], args.lent[greeter.peer][1]});
-      ok = greeter.borrow(job, theirs);
+      if (lane == 0) greeter.lend(job, Pair{args.lent[greeter.peer][0], args.lent[greeter.peer][1]}, args.read_only);
+      ok = greeter.borrow(job, theirs, is_writable);
       UNROLL for (u32 i = 0; i < 2; i++) work.borrowed[greeter.peer][i] = theirs[i];
     }
-    if (barrier_all(theirs.x)) round = 1;
+    if (barrier_all(theirs.x && is_writable)) round = 1;
+    else if (barrier_all(theirs.x)) round = 1, work.load(team, chosen = args.reading);
     else work.load(team, chosen = args.staged);
   } else if (ok && lane == 0) {
     greeter.greet(job);
@@ -95,7 +101,7 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
   }
   work.prepare(team, call, chosen, round, barriers);
   if (thread_index() == 0) schedule = chosen;
-  if (!barrier_all(ok)) return;
+  if (!barrier_all(ok)) return give_up();
   write_counters(team, {counters.calls + 1, counters.slots});
 
   for (const u32 rounds = schedule.tiles + schedule.stages - 1;;) {
@@ -124,7 +130,7 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
       acquire();
       if (unlikely(scales) && round == 1) scalars[peer] = widen(load_relaxed(FIELD(LaneFlags, flags, scalars[(barriers - 1) % 2])));
     }
-    if (!barrier_all(ok)) return;
+    if (!barrier_all(ok)) return give_up();
     // No sooner, since the next kernel would hold compute units while it waits.
     if (round + 1 == rounds) admit_next_kernel();
   }

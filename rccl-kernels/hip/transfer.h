@@ -67,6 +67,13 @@ struct End {
     if (queue.kind == QUEUE_RECEIVE) link()->received = position;
   }
 
+  // The user may free its buffer now, so a receiver that comes late must not find it on offer.
+  DEVICE void give_up() {
+    if (!queue.count || !sends || !lent || !cursor.moved) return;
+    position -= LINE_BYTES;
+    store_relaxed(line() + sizeof(u64), 0);
+  }
+
   DEVICE u64 line() const {
     u32 sender = sends ? args.team.rank : queue.peer, receiver = sends ? queue.peer : args.team.rank;
     u32 index = (sender - (sender > receiver)) * args.lanes + block_index();
@@ -176,7 +183,7 @@ DEVICE void run_transfers(const TransferArgs& args) {
         ok = wait.goes_on(job, queue.peer);
       }
     }
-    if (!barrier_all(ok)) return;
+    if (!barrier_all(ok)) return end.give_up();
     if (move_count == 0) continue;
 
     deal_pieces(team.threads, move_count, longest_move, [&](u32 task, u32 offset) INLINE {

@@ -54,6 +54,8 @@ shared! {
     const LINE_BYTES: usize = 128;
     /// The bits of a greeting's word that hold the signature.
     const SIGNATURE_BITS: u32 = 48;
+    /// A bit of a greeting that no signature has: the lent buffers must only be read.
+    const READ_ONLY: u64 = 1 << 47;
     /// The 16-byte packets that one block can receive.
     const PACKETS_PER_SLOT: usize = 4096;
     /// The most calls in one launch, whose arguments must stay under 4 KiB.
@@ -120,8 +122,10 @@ shared! {
         sent: u64,
         /// The bytes that it has taken from our ring there.
         received: u64,
+        /// On lane 0, the signals that it has sent.
+        signals: u64,
         /// Fills the line.
-        _padding: [u64; 11],
+        _padding: [u64; 10],
     }
 
     /// The start of a rank's scratch memory, which its peers write.
@@ -160,6 +164,10 @@ shared! {
         scratch: [u64; MAX_RANKS],
         /// By lane: the barriers of the plan kernel that it has passed.
         barriers: [u64; MAX_LANES],
+        /// By peer: the signals that this rank has sent it.
+        signals_sent: [u64; MAX_RANKS],
+        /// By peer: those of its signals that this rank has waited for.
+        signals_awaited: [u64; MAX_RANKS],
         /// By lane and peer.
         links: [[Link; MAX_RANKS]; MAX_LANES],
     }
@@ -332,8 +340,22 @@ shared! {
         staged: Schedule,
         /// The way that is taken if all ranks lend their buffers. Zeros if this one does not.
         direct: Schedule,
+        /// The way that is taken instead if some rank's output must not be written by its peers.
+        reading: Schedule,
+        /// [`READ_ONLY`] if this is such a rank, or else 0.
+        read_only: u64,
         /// By rank: where it finds our input and output.
         lent: [[u64; 2]; MAX_LENDING_RANKS],
+    }
+
+    /// The arguments of the kernel for signals.
+    struct SignalArgs {
+        /// Who runs it.
+        team: Team,
+        /// By peer: how many to send.
+        sent: [u64; MAX_RANKS],
+        /// By peer: how many to wait for.
+        awaited: [u64; MAX_RANKS],
     }
 
     /// Messages that go one after another.

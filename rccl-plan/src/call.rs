@@ -159,7 +159,7 @@ pub struct Transfer {
     pub bytes: usize,
 }
 
-/// A rank's send to itself, joined with its receive. The ranges are disjoint.
+/// A rank's send to itself, joined with its receive, or a put within its team. The ranges are disjoint.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct LocalCopy {
@@ -168,13 +168,38 @@ pub struct LocalCopy {
     pub bytes: usize,
 }
 
-/// What one group holds for one communicator. The calls run in order, and then the rest at once.
+/// A put to a rank of another team.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Put {
+    /// The device's address of the data.
+    pub from: usize,
+    /// Its length.
+    pub bytes: usize,
+    /// The number of the window that it goes to.
+    pub window: u64,
+    /// Where it goes in the peer's part of that.
+    pub offset: usize,
+}
+
+/// One end of a signal, whose peer may be the rank itself.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Signal {
+    /// Arrives after `put`, and after all earlier copies, puts and signals to `peer`.
+    Send { peer: usize, put: Option<Put> },
+    /// Waits for `count` more signals than earlier waits have taken.
+    Wait { peer: usize, count: u64 },
+}
+
+/// What one group holds for one communicator. The calls run in order, then the transfers and copies
+/// at once; then the signals are sent, and only then are any waited for.
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(missing_docs)]
 pub struct Work<'a> {
     pub calls: &'a [Call],
     pub transfers: &'a [Transfer],
     pub copies: &'a [LocalCopy],
+    pub signals: &'a [Signal],
 }
 
 #[cfg(test)]

@@ -12,6 +12,8 @@ pub enum Fault {
     Aborted,
     /// `peer` made another call as its collective number `sequence`, counted from 0.
     Mismatch { peer: usize, sequence: u64, ours: Signature, theirs: Signature },
+    /// Copy engines run `call` on this rank or on `peer`, and the two receive it in different places.
+    Asymmetric { peer: usize, call: Signature },
     /// `peer` sent a message of `sent` bytes to a receive of `expected`.
     Length { peer: usize, sent: usize, expected: usize },
     /// The work needs `peer`, which has finished and left.

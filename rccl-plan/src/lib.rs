@@ -18,7 +18,9 @@ mod verify;
 mod wiring;
 
 pub use algorithm::Algorithm;
-pub use call::{Call, Collective, Direction, LocalCopy, Scalar, Signature, Transfer, Work};
+pub use call::{
+    Call, Collective, Direction, LocalCopy, Put, Scalar, Signal, Signature, Transfer, Work,
+};
 pub use cluster::Cluster;
 pub use cost::{Cost, Fabric, Machine};
 pub use fault::{Fault, Progress};

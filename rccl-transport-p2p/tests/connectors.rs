@@ -3,7 +3,13 @@
 #[path = "../../rccl-transport-shm/tests/connectors/contract.rs"]
 mod contract;
 
+use rccl_device::{Device, Handle, Region};
 use rccl_transport_p2p::{Beacon, PeerMemory, RecvConnector, SendConnector};
+
+/// A user's buffer in the memory of `device`.
+fn registered(device: &dyn Device, bytes: usize) -> (Region, Handle) {
+    device.allocate_buffer(bytes).unwrap()
+}
 
 #[test]
 fn a_probed_peers_buffer_is_read_and_a_bad_address_is_an_error() {

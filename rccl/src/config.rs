@@ -48,6 +48,7 @@ pub struct Config {
     pub(crate) device: Option<Device>,
     pub(crate) non_blocking: bool,
     pub(crate) max_blocks: Option<NonZeroUsize>,
+    pub(crate) copy_engines: bool,
     pub(crate) name: Option<String>,
     pub(crate) network: Option<String>,
     pub(crate) traffic_class: Option<u8>,
@@ -75,6 +76,12 @@ impl Config {
     /// lowest limit of any rank holds for all.
     pub fn max_blocks(self, blocks: NonZeroUsize) -> Self {
         Self { max_blocks: Some(blocks), ..self }
+    }
+
+    /// With `true` on every rank, a GPU's copy engines run all-gather, all-to-all, scatter and gather
+    /// into symmetric windows, and no kernel does. `NCCL_CTA_POLICY` overrides it.
+    pub fn copy_engines(self, copy_engines: bool) -> Self {
+        Self { copy_engines, ..self }
     }
 
     /// The network between nodes: `Socket`, `IB` or a plugin's name. `NCCL_NET` overrides it.

@@ -15,7 +15,7 @@ pub(crate) trait Executor: Send {
     fn monitor(&self) -> Box<dyn Monitor>;
 
     /// Lets calls on buffers within `loans` skip the scratch memory.
-    fn use_loans(&mut self, _loans: Arc<Loans>) {}
+    fn use_loans(&mut self, loans: Arc<Loans>);
 
     /// Enqueues `work` on a GPU's `streams`, or does it on the host.
     ///
@@ -52,6 +52,9 @@ pub(crate) trait Monitor: Send + Sync {
     fn fault(&self) -> Option<Fault>;
 
     fn progress(&self) -> Progress;
+
+    /// Starts to take the puts and signals of `peer`, a rank of another team.
+    fn introduce(&self, _peer: usize) {}
 }
 
 /// The work of several executors, which has to make progress together.
@@ -113,7 +116,11 @@ impl Executor for gpu::Executor {
 
 impl Executor for host::Executor {
     fn monitor(&self) -> Box<dyn Monitor> {
-        Box::new(self.monitor())
+        Box::new((self.monitor(), self.courier()))
+    }
+
+    fn use_loans(&mut self, loans: Arc<Loans>) {
+        self.use_loans(loans);
     }
 
     unsafe fn submit(&mut self, work: Work<'_>, _: &[Stream]) -> Result<()> {
@@ -145,29 +152,45 @@ impl Executor for host::Executor {
     fn close(self: Box<Self>, _: Duration) {}
 }
 
-macro_rules! delegate_monitor {
-    ($($monitor:ty),*) => {$(
-        impl Monitor for $monitor {
-            fn abort(&self) {
-                self.abort();
-            }
+impl Monitor for gpu::Monitor {
+    fn abort(&self) {
+        self.abort();
+    }
 
-            fn depart(&self, peer: usize) {
-                self.depart(peer);
-            }
+    fn depart(&self, peer: usize) {
+        self.depart(peer);
+    }
 
-            fn fault(&self) -> Option<Fault> {
-                self.fault()
-            }
+    fn fault(&self) -> Option<Fault> {
+        self.fault()
+    }
 
-            fn progress(&self) -> Progress {
-                self.progress()
-            }
-        }
-    )*};
+    fn progress(&self) -> Progress {
+        self.progress()
+    }
 }
 
-delegate_monitor!(gpu::Monitor, host::Monitor);
+impl Monitor for (host::Monitor, host::Courier) {
+    fn abort(&self) {
+        self.0.abort();
+    }
+
+    fn depart(&self, peer: usize) {
+        self.0.depart(peer);
+    }
+
+    fn fault(&self) -> Option<Fault> {
+        self.0.fault()
+    }
+
+    fn progress(&self) -> Progress {
+        self.0.progress()
+    }
+
+    fn introduce(&self, peer: usize) {
+        self.1.introduce(peer);
+    }
+}
 
 impl From<gpu::Error> for Error {
     fn from(error: gpu::Error) -> Self {

@@ -77,4 +77,4 @@ pub use stream::{Graph, Stream};
 pub const IMPLEMENTATION: &str = concat!("RCCL in Rust ", env!("CARGO_PKG_VERSION"));
 
 /// The version of NCCL whose behaviour this library provides, as major, minor and patch.
-pub const NCCL_VERSION: [u32; 3] = [2, 28, 9];
+pub const NCCL_VERSION: [u32; 3] = [2, 29, 7];

@@ -53,7 +53,7 @@ pub(crate) fn remove(rank: &Rank) {
     }
 }
 
-fn ranks() -> Vec<Arc<Rank>> {
+pub(crate) fn ranks() -> Vec<Arc<Rank>> {
     OPEN.existing().map(|open| lock(open).ranks.clone()).unwrap_or_default()
 }
 

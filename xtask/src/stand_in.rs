@@ -59,7 +59,9 @@ pub(crate) fn test(sh: &Shell, library: &Path, soak: bool) -> Result<()> {
     cmd!(sh, "cargo build --package rccl-hip-stand-in").run()?;
     install(sh, USUAL.chip)?;
     // With `--workspace`, these are the programs that are built already.
-    for test in ["--test gpu", "--test jobs doctor::", "--test failures"] {
+    for test in
+        ["--test gpu", "--test connectors a_copy_engine", "--test jobs doctor::", "--test failures"]
+    {
         let soak = (soak && test.ends_with("failures")).then_some("--soak");
         let test = test.split(' ');
         cmd!(sh, "cargo test --workspace {test...} -- {soak...}")

@@ -111,6 +111,8 @@ same! {
         CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED;
     POINTER_DEVICE = hipPointer_attribute_HIP_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
         CUpointer_attribute::CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+    POINTER_IS_IPC_CAPABLE = hipPointer_attribute_HIP_POINTER_ATTRIBUTE_IS_LEGACY_HIP_IPC_CAPABLE,
+        CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE;
     MEMORY_TYPE_DEVICE = hipMemoryType_hipMemoryTypeDevice, CUmemorytype::CU_MEMORYTYPE_DEVICE;
     COPY_IN_STREAM_ORDER = hipMemcpySrcAccessOrder_hipMemcpySrcAccessOrderStream,
         CUmemcpySrcAccessOrder::CU_MEMCPY_SRC_ACCESS_ORDER_STREAM;
@@ -118,6 +120,8 @@ same! {
         CUmemcpyFlags::CU_MEMCPY_FLAG_PREFER_OVERLAP_WITH_COMPUTE;
     RANGE_DMA_BUF = hipMemRangeHandleType_hipMemRangeHandleTypeDmaBufFd,
         CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD;
+    WORD_WRITE_LOW = hipStreamBatchMemOpType_hipStreamMemOpWriteValue32,
+        CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WRITE_VALUE_32;
     WORD_WAIT = hipStreamBatchMemOpType_hipStreamMemOpWaitValue64,
         CUstreamBatchMemOpType::CU_STREAM_MEM_OP_WAIT_VALUE_64;
     WORD_WRITE = hipStreamBatchMemOpType_hipStreamMemOpWriteValue64,

@@ -26,6 +26,8 @@ pub struct BatchedCopy {
 pub enum WordOperation {
     /// Stores `value`, after all that the stream has written before.
     Write { address: usize, value: u64 },
+    /// The same for the low half alone.
+    WriteLow { address: usize, value: u32 },
     /// Holds the stream until the word is `value` or more.
     WaitAtLeast { address: usize, value: u64 },
     /// Holds the stream until the word is `value`.
@@ -36,6 +38,7 @@ impl WordOperation {
     fn parameters(&self) -> WordParameters {
         let (operation, flags, address, value) = match *self {
             Self::Write { address, value } => (api::WORD_WRITE, 0, address, value),
+            Self::WriteLow { address, value } => (api::WORD_WRITE_LOW, 0, address, value.into()),
             Self::WaitAtLeast { address, value } => {
                 (api::WORD_WAIT, api::WAIT_AT_LEAST, address, value)
             }

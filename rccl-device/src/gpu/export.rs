@@ -64,6 +64,25 @@ impl Gpu {
         })
     }
 
+    /// Whether `allocation` has not been freed or unmapped.
+    pub fn still_has(&'static self, allocation: &Allocation) -> bool {
+        let id = self
+            .enter()
+            .and_then(|_current| self.pointer_attribute(api::POINTER_BUFFER_ID, allocation.start));
+        id.is_ok_and(|id| id == allocation.id)
+    }
+
+    /// Whether the GPUs that [reach](super::Runtime::reach) this one can use `address` as it is. That
+    /// holds for `hipMalloc` and `cudaMalloc`, but not for pools or the virtual-memory calls.
+    pub fn is_open_to_peers(&'static self, address: usize) -> bool {
+        let is = |attribute, wanted| {
+            self.pointer_attribute(attribute, address).is_ok_and(|value| value == wanted)
+        };
+        self.enter().is_ok_and(|_current| {
+            is(api::POINTER_IS_IPC_CAPABLE, 1) && is(api::POINTER_DEVICE, self.info.index.into())
+        })
+    }
+
     /// Fails for memory that its allocator did not make shareable, such as that of a stream's pool.
     ///
     /// # Safety

@@ -56,13 +56,7 @@ pub(super) fn import(gpu: &'static Gpu, handle: &Handle) -> Result<Region> {
     };
     let lease = Lease::take(descriptor)?;
     if message.process == this_process() {
-        if message.device != gpu.info.index as usize {
-            // It is never disabled, since the user may rely on it too.
-            match vendor.enable_peer_access(message.device as c_int) {
-                Err(Error::Runtime { code: api::ERROR_PEER_ACCESS_ALREADY_ENABLED, .. }) => {}
-                enabled => enabled?,
-            }
-        }
+        gpu.reach(message.device as c_int)?;
         return Ok(Region::new(message.address, message.bytes, lease));
     }
     let (mut address, ipc) = (0, IpcHandle(message.ipc));

@@ -34,9 +34,18 @@ impl Device for &'static Gpu {
     fn open(&self, handle: &Handle) -> Result<Region> {
         // The peer chose the kind of handle, and may have another release of the runtime.
         self.outside_capture(|_| match handle.as_descriptor() {
-            Ok((descriptor, bytes)) => vmm::import(self, descriptor, bytes),
+            Ok((descriptor, bytes)) => vmm::import(self, descriptor, bytes, None),
             Err(_) => ipc::import(self, handle),
         })
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<Region> {
+        self.outside_capture(|_| vmm::reserve(self, bytes))
+    }
+
+    fn open_within(&self, handle: &Handle, range: &Region, offset: usize) -> Result<Region> {
+        let (descriptor, bytes) = handle.as_descriptor()?;
+        self.outside_capture(|_| vmm::import(self, descriptor, bytes, Some((range, offset))))
     }
 
     fn map_host(&self, memory: Region) -> Result<Region> {

@@ -70,6 +70,18 @@ impl Gpu {
         result
     }
 
+    /// Lets this GPU, which is current, use the ordinary allocations of device `peer`. That is never
+    /// undone, since the user may rely on it too.
+    fn reach(&self, peer: c_int) -> Result<()> {
+        if peer == self.info.index as c_int {
+            return Ok(());
+        }
+        match self.vendor.enable_peer_access(peer) {
+            Err(Error::Runtime { code: api::ERROR_PEER_ACCESS_ALREADY_ENABLED, .. }) => Ok(()),
+            enabled => enabled,
+        }
+    }
+
     fn api(&self) -> &'static Api {
         self.vendor.api()
     }

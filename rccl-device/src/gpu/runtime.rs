@@ -135,6 +135,12 @@ impl Runtime {
         }
     }
 
+    /// Lets `gpu` use the ordinary allocations of this process on the device at `peer_bus_id`.
+    pub fn reach(&self, gpu: &'static Gpu, peer_bus_id: &str) -> Result<()> {
+        let peer = self.index_of(peer_bus_id)?.ok_or(Error::NoDevice { backend: self.backend })?;
+        gpu.outside_capture(|_| gpu.reach(peer))
+    }
+
     fn index_of(&self, bus_id: &str) -> Result<Option<c_int>> {
         for index in 0..self.device_count() {
             if self.text(&self.vendor.api().device_bus_id, index)?.eq_ignore_ascii_case(bus_id) {

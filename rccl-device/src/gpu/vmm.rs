@@ -7,6 +7,9 @@ use super::Gpu;
 use super::api::{self, Access, AllocationProperties, Location, Opaque, call};
 use crate::{Error, Handle, Region, Result};
 
+/// A reserved range and an offset in it, or `None` for any address.
+type Place<'a> = Option<(&'a Region, usize)>;
+
 /// Allocates memory of the vendor's allocation type `kind` on `gpu`, which is current.
 pub(super) fn allocate(gpu: &'static Gpu, bytes: usize, kind: i32) -> Result<(Region, Handle)> {
     let (vendor, api) = (gpu.vendor, gpu.api());
@@ -16,7 +19,7 @@ pub(super) fn allocate(gpu: &'static Gpu, bytes: usize, kind: i32) -> Result<(Re
     unsafe {
         call!(vendor, api.physical_create, &mut physical, rounded, &properties(gpu, kind), 0)?
     };
-    let region = map(gpu, physical, bytes, rounded)?;
+    let region = map(gpu, physical, bytes, rounded, None)?;
     // SAFETY: `region` keeps `physical` alive.
     Ok((region, unsafe { handle_of(gpu, physical, bytes)? }))
 }
@@ -56,7 +59,12 @@ unsafe fn handle_of(gpu: &Gpu, physical: Opaque, bytes: usize) -> Result<Handle>
 }
 
 /// Maps a peer's allocation for `gpu`, which is current.
-pub(super) fn import(gpu: &'static Gpu, descriptor: &OwnedFd, bytes: usize) -> Result<Region> {
+pub(super) fn import(
+    gpu: &'static Gpu,
+    descriptor: &OwnedFd,
+    bytes: usize,
+    place: Place<'_>,
+) -> Result<Region> {
     let (rounded, descriptor) = (round_up(gpu, bytes)?, descriptor.as_raw_fd());
     let shared = match gpu.vendor.takes_descriptor_by_value() {
         true => descriptor as usize,
@@ -65,20 +73,39 @@ pub(super) fn import(gpu: &'static Gpu, descriptor: &OwnedFd, bytes: usize) -> R
     let (mut physical, kind) = (0, api::HANDLE_POSIX_DESCRIPTOR);
     // SAFETY: the form that this release takes, of an open descriptor; the output is a local.
     unsafe { call!(gpu.vendor, gpu.api().physical_import, &mut physical, shared, kind)? };
-    map(gpu, physical, bytes, rounded)
+    map(gpu, physical, bytes, rounded, place)
+}
+
+/// Sets aside addresses on `gpu`, which is current.
+pub(super) fn reserve(gpu: &'static Gpu, bytes: usize) -> Result<Region> {
+    let (vendor, api, mut address) = (gpu.vendor, gpu.api(), 0);
+    // SAFETY: the output is a local, and the range is freed once, after the mappings that hold it.
+    unsafe {
+        call!(vendor, api.address_reserve, &mut address, bytes, 0, 0, 0)?;
+        let range = gpu.on_drop(move || call!(vendor, api.address_free, address, bytes));
+        Ok(Region::new(address, bytes, range))
+    }
 }
 
 /// Takes over `physical`, also when it fails.
-fn map(gpu: &'static Gpu, physical: Opaque, bytes: usize, rounded: usize) -> Result<Region> {
+fn map(
+    gpu: &'static Gpu,
+    physical: Opaque,
+    bytes: usize,
+    rounded: usize,
+    place: Place<'_>,
+) -> Result<Region> {
     let (vendor, api) = (gpu.vendor, gpu.api());
     let access = Access { location: location(gpu), flags: api::ACCESS_READ_WRITE };
-    let mut address = 0;
     // SAFETY: each call works on what the one before it made, and each release runs once, in the
     // reverse order, when the last clone of the region has gone.
     unsafe {
         let memory = gpu.on_drop(move || call!(vendor, api.physical_release, physical));
-        call!(vendor, api.address_reserve, &mut address, rounded, 0, 0, 0)?;
-        let range = gpu.on_drop(move || call!(vendor, api.address_free, address, rounded));
+        let (range, offset) = match place {
+            Some((range, offset)) => (range.clone(), offset),
+            None => (reserve(gpu, rounded)?, 0),
+        };
+        let address = range.place(offset, rounded)?;
         call!(vendor, api.map, address, rounded, 0, physical, 0)?;
         let mapping = gpu.on_drop(move || call!(vendor, api.unmap, address, rounded));
         call!(vendor, api.set_access, address, rounded, &access, 1)?;

@@ -261,7 +261,7 @@ fn exchange_messages(rank: usize, executor: &mut Executor) {
         let (mut own, mut copied) = (message(rank, rank, 6), vec![0.5; counts[6]]);
         let (from, to) = (address(&mut own), address(&mut copied));
         let copies = &[LocalCopy { from, to, bytes: 4 * counts[6] }];
-        let work = Work { calls: &[], transfers: &transfers, copies };
+        let work = Work { calls: &[], transfers: &transfers, copies, signals: &[] };
         assert_eq!(execute(executor, work), None);
         assert!(copied == own);
         for (peer, ordinal, sent, received) in buffers {

@@ -37,7 +37,7 @@ impl Cursor {
 }
 
 pub(crate) struct Transfers {
-    team: Team,
+    pub(crate) team: Team,
     pub(crate) remote: Remote,
     copying: Cursor,
 }

@@ -1,15 +1,23 @@
 //! Sends and receives within the team.
 //!
 //! A message goes through the pair's ring in pieces, each marked with the length of the whole.
+//! If the receiver has mapped the sender's buffer, a slot holds only the address of its piece.
 
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use rccl_device::loans::Loans;
 use rccl_plan::{Direction, Fault, Transfer};
 
 use super::{Cursor, deliver};
-use crate::protocol::{Ranks, Receiver, Sender};
+use crate::protocol::{Loan, Ranks, Receiver, Sender};
 use crate::scratch::Scratch;
+
+/// A shorter message is copied even if its buffer is lent, so that its sender need not wait.
+const LENT_BYTES: usize = 64 << 10;
+/// Beside a slot's length: it holds an address.
+const IS_LENT: u64 = 1 << 63;
 
 /// A cursor is past the end of the group's transfers when nothing is left.
 impl Cursor {
@@ -43,9 +51,16 @@ struct Pair {
     receiving: Cursor,
     /// The index of the send that has the same ordinal as the current receive.
     twin: usize,
+    /// The index of the receive that has the same ordinal as the current send.
+    send_twin: usize,
+    /// Where the peer finds the current send, if that is lent.
+    lent: Option<usize>,
+    /// Whether the ring may still hold addresses of ours.
+    has_lent: bool,
 }
 
-pub(super) struct Team {
+pub(crate) struct Team {
+    pub(crate) loans: Arc<Loans>,
     /// By seat.
     pairs: Vec<Pair>,
     pub(super) unfinished: Ranks,
@@ -54,7 +69,7 @@ pub(super) struct Team {
 impl Team {
     pub(super) fn new(scratch: &Scratch) -> Self {
         let pairs = (0..scratch.ranks()).map(|seat| Pair { seat, ..Pair::default() }).collect();
-        Self { pairs, unfinished: Ranks::NONE }
+        Self { loans: Arc::default(), pairs, unfinished: Ranks::NONE }
     }
 
     pub(super) fn begin(&mut self, scratch: &Scratch, transfers: &[Transfer]) {
@@ -63,7 +78,7 @@ impl Team {
             let (pair, peer) = (&mut self.pairs[seat], scratch.member(seat));
             pair.sending = Cursor::seek(transfers, 0, Direction::Send, peer);
             pair.receiving = Cursor::seek(transfers, 0, Direction::Receive, peer);
-            pair.twin = pair.sending.index;
+            (pair.twin, pair.send_twin) = (pair.sending.index, pair.receiving.index);
         }
     }
 
@@ -85,30 +100,63 @@ impl Team {
                 return Err(Fault::Departed { peer: scratch.member(seat) });
             }
             // SAFETY: the caller's contract.
-            moved |= unsafe { pair.send(scratch, transfers) | pair.receive(scratch, transfers)? };
-            if pair.sending.index.min(pair.receiving.index) == transfers.len() {
+            moved |= unsafe {
+                pair.send(scratch, transfers, &self.loans) | pair.receive(scratch, transfers)?
+            };
+            if pair.sending.index.min(pair.receiving.index) == transfers.len()
+                && pair.is_repaid(scratch)
+            {
                 self.unfinished.remove(seat);
             }
         }
         Ok(moved)
     }
+
+    /// Takes back the buffers of sends that are being given up.
+    pub(crate) fn withdraw(&self, scratch: &Scratch) {
+        if self.pairs.iter().any(|pair| pair.has_lent) {
+            Loan::withdraw(scratch, Ranks::NONE);
+        }
+    }
 }
 
 impl Pair {
+    /// Whether the peer has finished with all that was lent to it.
+    fn is_repaid(&mut self, scratch: &Scratch) -> bool {
+        self.has_lent = self.has_lent && !self.sender.is_drained(&scratch.channel_to(self.seat));
+        !self.has_lent
+    }
+
     /// # Safety
     /// The transfers' addresses are valid.
-    unsafe fn send(&mut self, scratch: &Scratch, transfers: &[Transfer]) -> bool {
+    unsafe fn send(&mut self, scratch: &Scratch, transfers: &[Transfer], loans: &Loans) -> bool {
         let Some(send) = transfers.get(self.sending.index) else { return false };
         let (channel, offset) = (scratch.channel_to(self.seat), self.sending.offset);
         let bytes = scratch.layout.slot_bytes.min(send.bytes - offset);
         let sent = self.sender.try_send(&channel, |slot| {
-            channel.header(slot).bytes.store(send.bytes as u64, Relaxed);
+            if offset == 0 {
+                let is_twin =
+                    |twin: &Transfer| (twin.address, twin.bytes) == (send.address, send.bytes);
+                let may_lend =
+                    send.bytes >= LENT_BYTES && !transfers.get(self.send_twin).is_some_and(is_twin);
+                let lent = may_lend.then(|| loans.find(send.address, send.bytes, false)).flatten();
+                self.lent = lent.map(|lent| lent.address_for(self.seat));
+                self.has_lent |= self.lent.is_some();
+            }
+            let mark = self.lent.map_or(0, |_| IS_LENT);
+            channel.header(slot).bytes.store(send.bytes as u64 | mark, Relaxed);
             let from = (send.address + offset) as *const u8;
-            // SAFETY: a piece of the message, which fits the slot that is now ours.
-            unsafe { ptr::copy_nonoverlapping(from, channel.data(slot, bytes), bytes) };
+            // SAFETY: a piece of the message or its address, which fit the slot that is now ours.
+            unsafe {
+                match self.lent {
+                    Some(start) => channel.data(slot, 0).cast::<usize>().write(start + offset),
+                    None => ptr::copy_nonoverlapping(from, channel.data(slot, bytes), bytes),
+                }
+            }
         });
-        if sent {
-            self.sending.pass(transfers, bytes);
+        if sent && self.sending.pass(transfers, bytes) {
+            let next = self.send_twin + 1;
+            self.send_twin = Cursor::seek(transfers, next, Direction::Receive, send.peer).index;
         }
         sent
     }
@@ -120,7 +168,8 @@ impl Pair {
         let Transfer { peer, address, bytes: expected, .. } = *receive;
         let (channel, offset) = (scratch.channel_from(self.seat), self.receiving.offset);
         let Some(slot) = self.receiver.front(&channel) else { return Ok(false) };
-        let sent = channel.header(slot).bytes.load(Relaxed) as usize;
+        let header = channel.header(slot).bytes.load(Relaxed);
+        let sent = (header & !IS_LENT) as usize;
         if sent != expected {
             return Err(Fault::Length { peer, sent, expected });
         }
@@ -130,8 +179,20 @@ impl Pair {
             return Ok(false);
         }
         let bytes = scratch.layout.slot_bytes.min(expected - offset);
-        // SAFETY: a piece of the message, from the slot that is ours until we pop it.
-        unsafe { deliver(channel.data(slot, bytes) as usize, address + offset, bytes, expected) };
+        // SAFETY: a piece of the message, from the slot that is ours until we pop it, or from the
+        // mapping that it names, which outlives the sender's loan.
+        unsafe {
+            let take = |from| deliver(from, address + offset, bytes, expected);
+            if header & IS_LENT == 0 {
+                take(channel.data(slot, bytes) as usize);
+            } else {
+                let from = channel.data(slot, 0).cast::<usize>().read();
+                // A sender that has given up tells us why in another way.
+                if Loan::borrow_from(scratch, Ranks::only(self.seat), || take(from)).is_err() {
+                    return Ok(false);
+                }
+            }
+        }
         self.receiver.pop(&channel);
         if self.receiving.pass(transfers, bytes) {
             self.twin = Cursor::seek(transfers, self.twin + 1, Direction::Send, peer).index;

@@ -75,12 +75,24 @@ pub(crate) struct Case {
     pub(crate) memory: [Memory; 2],
     /// The bytes by which the input and the output miss a 64-byte boundary.
     pub(crate) offsets: [usize; 2],
+    /// Whether a buffer that this rank does not use is always passed, and never NULL.
+    pub(crate) passes_unused: bool,
 }
 
 impl Case {
     pub(crate) fn new(call: Call, dtype: Type, count: usize) -> Self {
         let (in_place, memory) = (call.placements()[0], [Memory::Plain; 2]);
-        Self { call, dtype, count, op: Op::Sum, root: 0, in_place, memory, offsets: [0; 2] }
+        Self {
+            call,
+            dtype,
+            count,
+            op: Op::Sum,
+            root: 0,
+            in_place,
+            memory,
+            offsets: [0; 2],
+            passes_unused: false,
+        }
     }
 
     /// A case whose larger buffer has about this many bytes, and an odd count.

@@ -89,7 +89,8 @@ impl<'a> Staged<'a> {
             (buffers[0].buffer.at(send), buffers[0].buffer.at(recv))
         } else {
             // A buffer that the call doesn't need is now NULL, now watched for stray writes.
-            let null_allowed = (case.count + case.root + comm.rank).is_multiple_of(2);
+            let null_allowed =
+                !case.passes_unused && (case.count + case.root + comm.rank).is_multiple_of(2);
             let pointer = |watched: &Watched| match null_allowed && watched.after.is_all_poison() {
                 true => ptr::null_mut(),
                 false => watched.buffer.at(0),

@@ -49,7 +49,7 @@ fn calls_without_a_communicator_answer(_: &Rank) {
     unsafe {
         let mut version = 0;
         ncclGetVersion(&mut version).expect("ncclGetVersion");
-        assert!([22809, 22907].contains(&version), "the version is {version}");
+        assert_eq!(version, 22907);
 
         let text = |code| CStr::from_ptr(ncclGetErrorString(Code(code))).to_string_lossy();
         for (code, start) in [

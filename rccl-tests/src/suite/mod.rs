@@ -3,6 +3,7 @@
 mod arithmetic;
 mod buffers;
 mod collectives;
+mod copy_engines;
 mod endurance;
 mod failure;
 mod family;
@@ -12,7 +13,9 @@ mod lifecycle;
 mod misuse;
 mod point_to_point;
 mod queries;
+mod registration;
 mod settings;
+mod signals;
 mod streams;
 mod teardown;
 mod topology;
@@ -36,6 +39,9 @@ pub(crate) fn all() -> Vec<Test> {
         groups::tests,
         buffers::tests,
         windows::tests,
+        registration::tests,
+        copy_engines::tests,
+        signals::tests,
         streams::tests,
         misuse::tests,
         settings::tests,

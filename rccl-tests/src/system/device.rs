@@ -26,6 +26,17 @@ impl Backend {
     pub(crate) fn is_gpu(self) -> bool {
         self != Self::Host
     }
+
+    /// Whether it is HIP from before the release whose driver reports `version`.
+    pub(crate) fn is_hip_before(self, version: c_int) -> bool {
+        let mut found = version;
+        if self == Self::Hip {
+            // SAFETY: the output is valid for the write.
+            unsafe { gpu::cuDriverGetVersion(&mut found) }
+                .expect("asking for the driver's version");
+        }
+        found < version
+    }
 }
 
 #[derive(Clone, Copy)]

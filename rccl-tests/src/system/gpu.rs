@@ -46,9 +46,14 @@ pub(crate) struct Access {
 }
 
 /// Describes memory on a device, which that device may read and write.
-pub(crate) fn device_memory(ordinal: c_int) -> (AllocationProperties, Access) {
+pub(crate) fn device_memory(ordinal: c_int, can_be_shared: bool) -> (AllocationProperties, Access) {
     let location = Location { kind: 1, id: ordinal };
-    let properties = AllocationProperties { kind: 1, handle_types: 0, location, unused: [0; 2] };
+    let properties = AllocationProperties {
+        kind: 1,
+        handle_types: can_be_shared.into(),
+        location,
+        unused: [0; 2],
+    };
     (properties, Access { location, flags: 3 })
 }
 
@@ -71,6 +76,7 @@ pub(crate) fn reports_free_memory() -> bool {
 super::dynamic! {
     find;
     fn cuInit(flags: c_uint) -> Status = "hipInit";
+    fn cuDriverGetVersion(version: *mut c_int) -> Status = "hipDriverGetVersion";
     fn cuDeviceGetCount(count: *mut c_int) -> Status = "hipGetDeviceCount";
     fn cuDevicePrimaryCtxRetain(context: *mut Ptr, device: c_int) -> Status
         = "hipDevicePrimaryCtxRetain";

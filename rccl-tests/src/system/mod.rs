@@ -6,6 +6,7 @@ mod comm;
 mod device;
 mod gpu;
 mod handle;
+mod log;
 mod memory;
 pub(crate) mod process;
 pub(crate) mod registration;
@@ -16,8 +17,9 @@ pub(crate) use self::census::Census;
 pub(crate) use self::comm::{Comm, RedOp, group, last_error};
 pub(crate) use self::device::{Backend, Device, Graph, Stream};
 pub(crate) use self::handle::{Handle, Place, abort_in_time};
+pub(crate) use self::log::Log;
 pub(crate) use self::memory::{Buffer, Heap, Memory};
-pub(crate) use self::registration::Window;
+pub(crate) use self::registration::{Registration, Window};
 pub(crate) use self::strangers::Strangers;
 
 /// Declares C functions that `$find` looks up at their first call, from their own name and from

@@ -6,14 +6,17 @@ use std::os::unix::fs::MetadataExt;
 use std::process::{Command, Stdio};
 use std::{env, fs, io, slice};
 
-use rccl_device::{Handle, Host, Region};
+use rccl_device::gpu::Runtime;
+use rccl_device::{Backend, Device, Handle, Host, Region};
 
-use crate::{RecvConnector, SendConnector};
+use crate::{RecvConnector, SendConnector, registered};
 
 const SIZES: [usize; 5] = [256, 4 << 10, 16 << 10, 135_168, 256 << 20];
 const TRANSFERS: usize = 5;
 /// Makes this binary the sender. It holds the handle's message, byte by byte.
 const SENDER: &str = "CONNECTOR_HANDLE";
+/// Has the sender move the data with a copy engine.
+const BY_ENGINE: &str = "CONNECTOR_BY_ENGINE";
 
 /// One period of a transfer's bytes. Its length is prime, which exposes a misplaced page.
 fn pattern(transfer: usize) -> Vec<u8> {
@@ -33,14 +36,38 @@ fn holds(region: &Region, pattern: &[u8]) -> bool {
     bytes.chunks(pattern.len()).all(|part| *part == pattern[..part.len()])
 }
 
+/// The first GPU, or else the host.
+fn engine() -> &'static dyn Device {
+    match Runtime::find().unwrap() {
+        Some(runtime) => Box::leak(Box::new(runtime.device(0).unwrap())),
+        None => &Host,
+    }
+}
+
+/// Has `device` copy between two regions, which on a GPU is work for a copy engine.
+fn copy(device: &dyn Device, to: &Region, from: &Region) {
+    // SAFETY: both have that length, and the two ends take turns.
+    unsafe { device.copy(to.address(), from.address(), from.bytes()) }.unwrap();
+}
+
 /// The child's standard output is the handle's descriptor; its input and error say whose turn it is.
 fn be_the_sender(message: &str) -> ! {
     let message = message.split(' ').map(|byte| byte.parse().unwrap()).collect();
     let descriptor = Some(io::stdout().as_fd().try_clone_to_owned().unwrap());
-    let sender = SendConnector::connect(&Host, &Handle { message, descriptor }).unwrap();
-    for transfer in 0..TRANSFERS {
-        io::stdin().read_exact(&mut [0]).unwrap();
-        write(sender.region(), transfer);
+    let engine = env::var_os(BY_ENGINE).map(|_| engine());
+    let sender =
+        SendConnector::connect(engine.unwrap_or(&Host), &Handle { message, descriptor }).unwrap();
+    let bytes = sender.region().bytes();
+    let own = engine
+        .map(|engine| (engine, Host.allocate(bytes).unwrap(), engine.allocate(bytes).unwrap()));
+    for transfer in (0..).take_while(|_| io::stdin().read_exact(&mut [0]).is_ok()) {
+        if let Some((engine, draft, source)) = &own {
+            write(draft, transfer);
+            copy(*engine, source, draft);
+            copy(*engine, sender.region(), source);
+        } else {
+            write(sender.region(), transfer);
+        }
         io::stderr().write_all(b".").unwrap();
     }
     std::process::exit(0)
@@ -56,25 +83,56 @@ static AT_START: extern "C" fn() = {
     start
 };
 
+/// Has another process fill `region` that many times, by its own stores or by an `engine`.
+fn receive(region: &Region, handle: Handle, engine: Option<&dyn Device>, transfers: usize) {
+    let Handle { message, descriptor } = handle;
+    let mut sender = Command::new(env::current_exe().unwrap())
+        .env(SENDER, Vec::from_iter(message.iter().map(u8::to_string)).join(" "))
+        .envs(engine.map(|_| (BY_ENGINE, "1")))
+        .stdin(Stdio::piped())
+        .stdout(descriptor.unwrap())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let seen = engine.map_or(region.clone(), |_| Host.allocate(region.bytes()).unwrap());
+    for transfer in 0..transfers {
+        sender.stdin.as_mut().unwrap().write_all(b".").unwrap();
+        sender.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+        engine.inspect(|engine| copy(*engine, &seen, region));
+        assert!(holds(&seen, &pattern(transfer)), "{} bytes, #{transfer}", region.bytes());
+    }
+    assert!(sender.wait().unwrap().success());
+}
+
 #[test]
 fn five_transfers_in_a_row_reach_another_process_at_every_size() {
     for bytes in SIZES {
-        let (receiver, Handle { message, descriptor }) = RecvConnector::new(&Host, bytes).unwrap();
+        let (receiver, handle) = RecvConnector::new(&Host, bytes).unwrap();
         assert_eq!(receiver.region().bytes(), bytes);
         assert!(holds(receiver.region(), &[0; 4096]), "{bytes} new bytes are not zero");
-        let mut sender = Command::new(env::current_exe().unwrap())
-            .env(SENDER, Vec::from_iter(message.iter().map(u8::to_string)).join(" "))
-            .stdin(Stdio::piped())
-            .stdout(descriptor.unwrap())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        for transfer in 0..TRANSFERS {
-            sender.stdin.as_mut().unwrap().write_all(b".").unwrap();
-            sender.stderr.as_mut().unwrap().read_exact(&mut [0]).unwrap();
-            assert!(holds(receiver.region(), &pattern(transfer)), "{bytes} bytes, #{transfer}");
-        }
-        assert!(sender.wait().unwrap().success());
+        receive(receiver.region(), handle, None, TRANSFERS);
+    }
+}
+
+#[test]
+fn transfers_reach_a_registered_buffer_at_every_size() {
+    for bytes in SIZES {
+        let (buffer, handle) = registered(&Host, bytes);
+        receive(&buffer, handle, None, 2);
+    }
+}
+
+#[test]
+fn a_copy_engine_fills_a_connector_and_a_registered_buffer_at_every_size() {
+    let engine = engine();
+    if engine.info().backend == Backend::Host {
+        return eprintln!("not run: needs a GPU, or the stand-in for HIP");
+    }
+    for bytes in SIZES {
+        let (receiver, handle) = RecvConnector::new(engine, bytes).unwrap();
+        receive(receiver.region(), handle, Some(engine), 2);
+        let (buffer, handle) = registered(engine, bytes);
+        receive(&buffer, handle, Some(engine), 1);
     }
 }
 

@@ -33,6 +33,11 @@ pub(super) struct Wiring {
 }
 
 impl Wiring {
+    /// The ranks that share memory with `rank`, itself included, in order.
+    pub(super) fn team(&self, rank: usize) -> &[usize] {
+        self.cluster.team(rank)
+    }
+
     /// The names of what carries its data.
     pub(super) fn transports(&self) -> String {
         match (self.transport, self.cluster.has_links()) {
@@ -91,7 +96,9 @@ impl Rank {
         // All ranks see the same cards, so none needs to be told what is wrong with them.
         let met = self.meet(&session);
         self.handicap.clone().map_or(met, Err).map_err(|error| self.fail_alone(error))?;
-        self.wire(&session).map_err(|error| self.fail(error))
+        let roster = self.roster.get().expect("the ranks have met");
+        (self.wire(&session).and_then(|()| self.lend_within_process(roster, &session)))
+            .map_err(|error| self.fail(error))
     }
 
     fn meet(&self, session: &Session) -> Result<()> {
@@ -116,7 +123,7 @@ impl Rank {
             Some((gpu, topology)) => wirer.for_gpu(gpu, &topology)?,
             None => wirer.for_host()?,
         };
-        executor.use_loans(self.memory.loans.clone());
+        self.memory.serve(&mut *executor);
         // No rank launches a kernel while another still has set-up that would wait for it.
         session.all_gather(&[])?;
 
@@ -195,7 +202,11 @@ impl Wirer<'_> {
         if links.is_some() {
             tracing::info!(target: "GRAPH", "{rank}: plans are fitted to the machine's links");
         }
-        let executor = gpu::Executor::new(gpu, &options, links.as_ref(), scratch)?;
+        let mut executor = gpu::Executor::new(gpu, &options, links.as_ref(), scratch)?;
+        let can_have_windows = transport == P2p.name() && !self.cluster.has_links();
+        if let Some(engine) = rank.copy_engine(gpu, self.session, can_have_windows)? {
+            executor.use_copy_engines(engine);
+        }
         let bytes = bytes + executor.device_bytes();
         Ok((Box::new(executor), self.wiring(transport, bytes, gpu::machine(fabric))))
     }

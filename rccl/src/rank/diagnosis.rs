@@ -36,6 +36,7 @@ impl Rank {
         if self.examine().is_err() {
             return;
         }
+        self.recall_retired();
         let stalled = self.health.update(|state| {
             let progress = state.monitor.as_ref()?.progress();
             let previous = state.stall.take().filter(|stall| stall.number == progress.stalls);
@@ -188,6 +189,15 @@ impl Doctor<'_> {
                     "collective #{} is {ours} here but {theirs} on {}; every rank must issue the \
                      same collectives in the same order",
                     sequence.wrapping_add(state.sequence_offset),
+                    roster.name(peer)
+                ));
+            }
+            Some(Fault::Asymmetric { peer, call }) => {
+                return Some(failure!(
+                    InvalidUsage,
+                    "the receive buffer of {call} lies differently here and on {}; with CTA policy 2, \
+                     it must be at the same offset of one symmetric window on all ranks or in none, \
+                     and all or none must work in place",
                     roster.name(peer)
                 ));
             }

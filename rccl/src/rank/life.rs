@@ -219,12 +219,12 @@ impl Rank {
         self.try_executor().iter_mut().flat_map(|own| own.as_mut()).for_each(|own| own.hang_up());
     }
 
-    fn is_idle(&self) -> Result<bool> {
+    pub(super) fn is_idle(&self) -> Result<bool> {
         let Some(executor) = self.try_executor() else { return Ok(false) };
         executor.as_ref().map_or(Ok(true), |executor| executor.is_idle())
     }
 
-    fn try_executor(&self) -> Option<MutexGuard<'_, Option<Box<dyn Executor>>>> {
+    pub(super) fn try_executor(&self) -> Option<MutexGuard<'_, Option<Box<dyn Executor>>>> {
         match self.executor.try_lock() {
             Ok(executor) => Some(executor),
             Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),

@@ -6,6 +6,7 @@
 
 mod card;
 mod connect;
+mod copy_engines;
 mod diagnosis;
 mod family;
 mod gpu_direct;
@@ -21,15 +22,15 @@ mod topology;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-use rccl_bootstrap::Session;
+use rccl_bootstrap::{Event, Session};
 use rccl_device::gpu::Stream;
 use rccl_plan::Work;
 
 use self::card::Card;
 use self::health::{Health, Phase};
 use self::history::{History, Mark};
-use self::memory::Memory;
-pub use self::memory::WindowId;
+use self::memory::{Clerk, Memory};
+pub use self::memory::{RegistrationId, WindowId, WindowKind};
 use self::roster::Roster;
 use crate::error::{ensure, failure};
 use crate::executor::Executor;
@@ -71,7 +72,7 @@ pub(crate) struct Rank {
 /// What a new rank's session is started with.
 struct Introduction {
     card: Vec<u8>,
-    listener: Box<dyn Fn(rccl_bootstrap::Event) + Send + Sync>,
+    listener: Box<dyn Fn(Event) + Send + Sync>,
 }
 
 impl Rank {
@@ -86,11 +87,7 @@ impl Rank {
         config.max_blocks = settings.max_blocks.or(config.max_blocks);
 
         let health = Arc::new(Health::default());
-        let hearer = Arc::clone(&health);
-        let introduction = Introduction {
-            card: card::encode(&Card::new(&device, &settings)),
-            listener: Box::new(move |event| hearer.hear(event)),
-        };
+        let (hearer, card) = (Arc::clone(&health), card::encode(&Card::new(&device, &settings)));
         let rank = Arc::new(Self {
             index,
             size,
@@ -112,7 +109,12 @@ impl Rank {
             delivery: Mutex::new(()),
         });
         watch::add(&rank)?;
-        Ok((rank, introduction))
+        let clerk = Clerk::new(&rank);
+        let listener = Box::new(move |event| match event {
+            Event::Letter { .. } => clerk.summon(),
+            _ => hearer.hear(event),
+        });
+        Ok((rank, Introduction { card, listener }))
     }
 
     fn adopt(&self, session: Session) -> Result<Arc<Session>> {

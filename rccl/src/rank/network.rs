@@ -112,7 +112,7 @@ impl Uplink {
     /// The lower rank of a pair has its way.
     fn link(&self, Route { peer, traffic, lane }: Route) -> Link {
         let rails = &self.doors[peer.min(self.rank)].rails;
-        let channel = 2 * lane as u32 + traffic as u32;
+        let channel = link::Traffic::KINDS * lane as u32 + traffic as u32;
         Link { peer: peer as u32, channel, rail: rails[lane % rails.len()] }
     }
 }

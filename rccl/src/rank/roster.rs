@@ -72,6 +72,10 @@ impl Roster {
         self.seats.iter().position(|seat| test(&seat.card))
     }
 
+    pub(super) fn is_one_process(&self) -> bool {
+        self.seats.iter().all(|seat| seat.process == self.seats[0].process)
+    }
+
     /// The ranks on the GPU of `rank`, itself included.
     pub(super) fn sharers(&self, rank: usize) -> impl Iterator<Item = usize> {
         let own = &self.seats[rank].card;

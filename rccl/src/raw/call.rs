@@ -180,7 +180,7 @@ fn check_rank(name: &str, value: usize, rank: &Rank) -> Result<()> {
 
 /// The bytes in `blocks` blocks of `count` elements.
 #[inline]
-fn length(name: &str, count: usize, blocks: usize, datatype: DataType) -> Result<usize> {
+pub(super) fn length(name: &str, count: usize, blocks: usize, datatype: DataType) -> Result<usize> {
     let bytes = count.saturating_mul(blocks * datatype.size());
     ensure!(
         bytes <= Signature::MAX_BYTES,

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rccl_device::{DataType, Reduction, gpu};
-use rccl_plan::{Collective, Direction, LocalCopy, Signature, Work};
+use rccl_plan::{Collective, Direction, LocalCopy, Signal, Signature, Work};
 use smallvec::SmallVec;
 
+use super::call::length;
+use super::memory::Put;
 use super::{Blocks, Call, Queue, Target, Transfer};
 use crate::error::{ensure, failure};
 use crate::executor::Launch;
@@ -42,6 +44,7 @@ struct Lists {
     /// Sends to the rank itself and their receives, until they are paired into `copies`.
     own_transfers: Vec<rccl_plan::Transfer>,
     copies: Vec<LocalCopy>,
+    signals: Vec<Signal>,
     streams: Vec<gpu::Stream>,
     events: Vec<(usize, gpu::Stream)>,
 }
@@ -105,6 +108,39 @@ impl Group {
         }
         let lists = self.lists(comm, target);
         transfers.flatten().for_each(|transfer| lists.add(transfer, comm.rank()));
+        Ok(())
+    }
+
+    /// Adds a write to a peer's window, and a signal to that peer after it.
+    pub fn put(&mut self, comm: &Communicator, put: &Put, queue: Queue<'_>) -> Result<()> {
+        let Put { address, count, datatype, peer, window, offset } = *put;
+        let (target, bytes) = checked(comm, queue, |_| length("count", count, 1, datatype))?;
+        let (copy, signal) = comm.rank.prepare_put(address, bytes, peer, (window, offset))?;
+        let lists = self.lists(comm, target);
+        lists.copies.extend(copy);
+        lists.signals.push(signal);
+        Ok(())
+    }
+
+    /// Adds a signal, which arrives after all earlier puts and signals to `peer`.
+    pub fn signal(&mut self, comm: &Communicator, peer: usize, queue: Queue<'_>) -> Result<()> {
+        let (target, ()) = checked(comm, queue, |_| Ok(()))?;
+        let signal = comm.rank.prepare_signal(peer, None)?;
+        self.lists(comm, target).signals.push(signal);
+        Ok(())
+    }
+
+    /// Adds a wait for further signals, given as peers and counts. It comes after all else in the group.
+    pub fn wait_for_signals(
+        &mut self,
+        comm: &Communicator,
+        signals: &[(usize, u64)],
+        queue: Queue<'_>,
+    ) -> Result<()> {
+        let (target, ()) = checked(comm, queue, |_| Ok(()))?;
+        let waits = signals.iter().map(|&(peer, count)| comm.rank.prepare_wait(peer, count));
+        let waits = waits.collect::<Result<SmallVec<[_; 8]>>>()?;
+        self.lists(comm, target).signals.extend(waits);
         Ok(())
     }
 
@@ -298,19 +334,28 @@ impl Lists {
     }
 
     fn work(&self) -> Work<'_> {
-        Work { calls: &self.calls, transfers: &self.transfers, copies: &self.copies }
+        Work {
+            calls: &self.calls,
+            transfers: &self.transfers,
+            copies: &self.copies,
+            signals: &self.signals,
+        }
     }
 
     fn has_work(&self) -> bool {
-        !(self.calls.is_empty() && self.transfers.is_empty() && self.copies.is_empty())
+        !(self.calls.is_empty()
+            && self.transfers.is_empty()
+            && self.copies.is_empty()
+            && self.signals.is_empty())
     }
 
     fn cleared(mut self) -> Self {
-        let Self { calls, transfers, own_transfers, copies, streams, events } = &mut self;
+        let Self { calls, transfers, own_transfers, copies, signals, streams, events } = &mut self;
         calls.clear();
         transfers.clear();
         own_transfers.clear();
         copies.clear();
+        signals.clear();
         streams.clear();
         events.clear();
         self

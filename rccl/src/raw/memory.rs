@@ -5,8 +5,52 @@
 use std::ops::Range;
 
 use super::Task;
-pub use crate::rank::WindowId;
-use crate::{Communicator, Result};
+use crate::rank::Rank;
+pub use crate::rank::{RegistrationId, WindowId, WindowKind};
+use crate::{Communicator, DataType, Result};
+
+/// A write to a peer's window, for [`Group::put`](super::Group::put).
+#[derive(Clone, Copy, Debug)]
+pub struct Put {
+    /// Where the elements are, in any window of this rank.
+    pub address: usize,
+    /// How many there are.
+    pub count: usize,
+    /// What they are.
+    pub datatype: DataType,
+    /// Whose window they go to.
+    pub peer: usize,
+    /// This rank's name for that window.
+    pub window: WindowId,
+    /// The byte of the peer's part at which they start.
+    pub offset: usize,
+}
+
+/// Whether every rank can be put to. GPUs can if they are all connected via P2P.
+pub fn can_put(comm: &Communicator) -> bool {
+    comm.rank.can_put()
+}
+
+/// Lets the node's other ranks read `bytes` at `address` during this rank's calls. They need not
+/// call anything. Memory that they cannot map is registered all the same, and staged.
+///
+/// It gives `None` for an empty buffer, and under `NCCL_LOCAL_REGISTER=0`.
+///
+/// # Safety
+/// The memory stays allocated until it is deregistered.
+pub unsafe fn register(
+    comm: &Communicator,
+    address: usize,
+    bytes: usize,
+) -> Result<Option<RegistrationId>> {
+    // SAFETY: the caller's contract.
+    unsafe { comm.rank.register(address, bytes) }
+}
+
+/// Ends a registration. It needs no other rank to call, and works on a communicator that has failed.
+pub fn deregister(comm: &Communicator, registration: RegistrationId) -> Result<()> {
+    comm.rank.deregister(registration)
+}
 
 /// Makes a window of `bytes` at `address`, which is a multiple of 4096. Every rank calls it, and
 /// their sizes may differ. If any rank's memory cannot be shared, all get `None`.
@@ -18,8 +62,10 @@ pub unsafe fn register_window(
     comm: &Communicator,
     address: usize,
     bytes: usize,
+    kind: WindowKind,
 ) -> Result<Task<Option<WindowId>>> {
-    comm.rank.register_window(address, bytes)
+    // SAFETY: the caller's contract.
+    unsafe { comm.rank.register_window(address, bytes, kind) }
 }
 
 /// Ends a window. It needs no other rank, and works on a communicator that has failed.
@@ -30,4 +76,15 @@ pub fn deregister_window(comm: &Communicator, window: WindowId) -> Result<()> {
 /// The addresses that this rank registered.
 pub fn window_range(comm: &Communicator, window: WindowId) -> Result<Range<usize>> {
     comm.rank.window_range(window)
+}
+
+/// Where the window's own rank finds the byte at `offset` in the window of `peer`. `None` if the two
+/// share no memory.
+pub fn peer_address(window: WindowId, peer: usize, offset: usize) -> Result<Option<usize>> {
+    Rank::with_the_window(window)?.window_address(window, peer, offset, 1)
+}
+
+/// As [`peer_address`], for the `seat`-th of the ranks that share memory with the window's own.
+pub fn neighbour_address(window: WindowId, seat: usize, offset: usize) -> Result<Option<usize>> {
+    peer_address(window, Rank::with_the_window(window)?.team_member(seat)?, offset)
 }

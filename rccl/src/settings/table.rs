@@ -200,6 +200,51 @@ pub(super) static TABLE: &[Setting] = &[
         apply: |s, v| flag(v).map(|disabled| s.shm_disabled = disabled),
     },
     Setting {
+        name: "NCCL_P2P_DIRECT_DISABLE",
+        takes: FLAG,
+        default: Some("0"),
+        help: "Keeps the GPUs of one process from reading each other's unregistered buffers.",
+        apply: |s, v| flag(v).map(|disabled| s.direct_disabled = disabled),
+    },
+    Setting {
+        name: "NCCL_LOCAL_REGISTER",
+        takes: FLAG,
+        default: Some("1"),
+        help: "With 0, `ncclCommRegister` does nothing and gives a NULL handle. On HIP, copy \
+               engines are used only with 0, as in RCCL.",
+        apply: |s, v| flag(v).map(|enabled| s.local_register = enabled),
+    },
+    Setting {
+        name: "NCCL_WIN_ENABLE",
+        takes: FLAG,
+        default: Some("1"),
+        help: "With 0 on any rank, `ncclCommWindowRegister` gives a NULL window on all.",
+        apply: |s, v| flag(v).map(|enabled| s.windows = enabled),
+    },
+    Setting {
+        name: "NCCL_CTA_POLICY",
+        takes: "0, 1 or 2, or DEFAULT, EFFICIENCY or ZERO, alone or joined by bars",
+        default: None,
+        help: "With 2 or `ZERO` on every rank, copy engines run all-gather, all-to-all, scatter and \
+               gather into symmetric windows. Overrides `CTAPolicy`.",
+        apply: |s, v| {
+            let names = [("DEFAULT", 0), ("EFFICIENCY", 1), ("ZERO", 2)];
+            let bits = |word: &str| {
+                choice(word.trim(), &names).or(integer(word.trim()).filter(|&bits| bits < 4))
+            };
+            v.split('|')
+                .try_fold(0, |all, word| Some(all | bits(word)?))
+                .map(|all| s.cta_policy = Some(all))
+        },
+    },
+    Setting {
+        name: "NCCL_CUMEM_ENABLE",
+        takes: "an integer",
+        default: Some("0"),
+        help: "On HIP, copy engines are used only with 1, as in RCCL. It has no other effect.",
+        apply: |s, v| integer::<i32>(v).map(|value| s.cumem_enable = value == 1),
+    },
+    Setting {
         name: "NCCL_NET",
         takes: "Socket, IB or a plugin's name",
         default: None,

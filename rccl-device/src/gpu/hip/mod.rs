@@ -21,6 +21,7 @@ type Version = (c_int, c_int);
 
 const OLDEST: Version = (6, 2);
 const UNCACHED_HOST_MEMORY: Version = (7, 0);
+const VIRTUAL_MEMORY: Version = (7, 0);
 const STREAM_IDS: Version = (7, 1);
 /// Before, an import took the descriptor's address.
 const DESCRIPTOR_BY_VALUE: Version = (7, 1);
@@ -228,11 +229,15 @@ impl Vendor for Hip {
         bytes: usize,
         sharing: Sharing,
     ) -> Result<(Region, Handle)> {
-        let (kind, flags) = match sharing {
-            Sharing::DuringKernels => (api::ALLOCATION_UNCACHED, api::MALLOC_UNCACHED),
-            Sharing::BetweenKernels => (shared::ALLOCATION_PINNED, api::MALLOC_DEFAULT),
+        let (kind, flags, since) = match sharing {
+            Sharing::DuringKernels => {
+                (api::ALLOCATION_UNCACHED, api::MALLOC_UNCACHED, UNCACHED_VIRTUAL_MEMORY)
+            }
+            Sharing::BetweenKernels => {
+                (shared::ALLOCATION_PINNED, api::MALLOC_DEFAULT, VIRTUAL_MEMORY)
+            }
         };
-        let is_virtual = self.version >= UNCACHED_VIRTUAL_MEMORY
+        let is_virtual = self.version >= since
             && self.attribute(api::ATTRIBUTE_VIRTUAL_MEMORY, gpu.info.index as c_int)? != 0;
         match is_virtual {
             true => vmm::allocate(gpu, bytes, kind),

@@ -16,6 +16,7 @@ enum Source {
     Host,
     /// Mapped between fences.
     Virtual,
+    Segments,
     Device,
     Pinned,
     Managed,
@@ -43,6 +44,7 @@ impl Allocation {
             Memory::Pinned => Source::Pinned,
             Memory::Managed => Source::Managed,
             Memory::AfterFence | Memory::BeforeFence => Source::Virtual,
+            Memory::Segmented => Source::Segments,
         };
         let (mut base, len) = (null_mut(), bytes.next_multiple_of(FENCE));
         stream.device().make_current();
@@ -50,7 +52,15 @@ impl Allocation {
         unsafe {
             match source {
                 Source::Host => base = map_host(len),
-                Source::Virtual => base = map_device(stream.device().ordinal, len),
+                Source::Virtual => {
+                    base = reserve_device(len);
+                    map_memory(stream.device().ordinal, base, len, false);
+                }
+                Source::Segments => {
+                    base = reserve_device(len);
+                    segments(base, len)
+                        .for_each(|at| map_memory(stream.device().ordinal, at, FENCE, true));
+                }
                 Source::Device => gpu::cuMemAlloc_v2(&mut base, len).expect("allocating"),
                 Source::Library => {
                     registration::ncclMemAlloc(&mut base, len).expect("ncclMemAlloc")
@@ -67,9 +77,20 @@ impl Allocation {
         Self { stream: Rc::clone(stream), source, base, len }
     }
 
-    /// The same memory, for use while this lives.
-    pub(super) fn view(&self) -> Self {
-        Self { stream: Rc::clone(&self.stream), source: Source::View, ..*self }
+    /// Memory of the stream's device that something else owns, for use while that lives.
+    pub(super) fn view(stream: &Rc<Stream>, base: Ptr, len: usize) -> Self {
+        Self { stream: Rc::clone(stream), source: Source::View, base, len }
+    }
+
+    pub(super) fn replace_segments(&self) {
+        self.stream.device().make_current();
+        for segment in segments(self.base, self.len) {
+            // SAFETY: one of our mappings, on which no work is queued, is made again.
+            unsafe {
+                gpu::cuMemUnmap(segment, FENCE).expect("unmapping");
+                map_memory(self.stream.device().ordinal, segment, FENCE, true);
+            }
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -145,19 +166,30 @@ fn map_host(len: usize) -> Ptr {
     }
 }
 
-fn map_device(ordinal: i32, len: usize) -> Ptr {
-    let (properties, access) = gpu::device_memory(ordinal);
-    let (mut fenced, mut handle) = (null_mut(), null_mut());
-    // SAFETY: a new range is reserved and its middle mapped; the mapping keeps the memory alive.
+/// Addresses between fences.
+fn reserve_device(len: usize) -> Ptr {
+    let mut fenced = null_mut();
+    // SAFETY: `fenced` is valid for the write.
+    unsafe { gpu::cuMemAddressReserve(&mut fenced, len + 2 * FENCE, FENCE, null_mut(), 0) }
+        .expect("reserving addresses");
+    fenced.wrapping_byte_add(FENCE)
+}
+
+fn segments(base: Ptr, len: usize) -> impl Iterator<Item = Ptr> {
+    (0..len).step_by(FENCE).map(move |offset| base.wrapping_byte_add(offset))
+}
+
+/// # Safety
+/// The range is reserved and vacant.
+unsafe fn map_memory(ordinal: i32, at: Ptr, len: usize, can_be_shared: bool) {
+    let ((properties, access), mut handle) =
+        (gpu::device_memory(ordinal, can_be_shared), null_mut());
+    // SAFETY: the caller's contract; the mapping keeps the memory alive.
     unsafe {
-        gpu::cuMemAddressReserve(&mut fenced, len + 2 * FENCE, FENCE, null_mut(), 0)
-            .expect("reserving addresses");
-        let base = fenced.wrapping_byte_add(FENCE);
         gpu::cuMemCreate(&mut handle, len, &properties, 0).expect("creating memory");
-        gpu::cuMemMap(base, len, 0, handle, 0).expect("mapping memory");
-        gpu::cuMemSetAccess(base, len, &access, 1).expect("granting access");
+        gpu::cuMemMap(at, len, 0, handle, 0).expect("mapping memory");
+        gpu::cuMemSetAccess(at, len, &access, 1).expect("granting access");
         gpu::cuMemRelease(handle).expect("releasing a handle");
-        base
     }
 }
 
@@ -171,6 +203,11 @@ impl Drop for Allocation {
                 Source::Host => assert_eq!(libc::munmap(fenced, fenced_len), 0, "munmap"),
                 Source::Virtual => {
                     gpu::cuMemUnmap(self.base, self.len).expect("unmapping");
+                    gpu::cuMemAddressFree(fenced, fenced_len).expect("freeing addresses");
+                }
+                Source::Segments => {
+                    segments(self.base, self.len)
+                        .for_each(|at| gpu::cuMemUnmap(at, FENCE).expect("unmapping"));
                     gpu::cuMemAddressFree(fenced, fenced_len).expect("freeing addresses");
                 }
                 Source::Device | Source::Managed => gpu::cuMemFree_v2(self.base).expect("freeing"),

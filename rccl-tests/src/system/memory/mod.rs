@@ -23,6 +23,8 @@ pub(crate) enum Memory {
     Managed,
     /// From `ncclMemAlloc`: see [`Heap::share`].
     Shareable,
+    /// Many mappings that can be shared, like an expandable segment of PyTorch. Only for an arena.
+    Segmented,
     /// The byte before the buffer is inaccessible.
     AfterFence,
     /// The byte after the buffer is inaccessible.
@@ -55,8 +57,24 @@ impl Heap {
 
     /// Takes `bytes` from `ncclMemAlloc` for the shareable buffers to come, and returns them all.
     pub(crate) fn share(&self, bytes: usize) -> Buffer {
-        let arena = Arena::new(&self.stream, Memory::Shareable, bytes);
+        self.share_own(Memory::Shareable, bytes)
+    }
+
+    /// The same with memory of any kind.
+    pub(crate) fn share_own(&self, memory: Memory, bytes: usize) -> Buffer {
+        self.shareable.take();
+        let arena = Arena::new(&self.stream, memory, bytes);
         self.shareable.borrow_mut().insert(arena).whole()
+    }
+
+    /// Reads the device's memory at an address that the library gave.
+    ///
+    /// # Safety
+    /// The device can read `bytes` there.
+    pub(crate) unsafe fn peek(&self, at: Ptr, bytes: usize) -> Vec<u8> {
+        let mut copy = vec![0; bytes];
+        Allocation::view(&self.stream, at, bytes).read(0, &mut copy);
+        copy
     }
 
     /// A plain buffer that holds `image`.
@@ -90,7 +108,7 @@ impl Heap {
                 let cut = self.shareable.borrow().as_ref().and_then(|arena| arena.cut(whole));
                 Some(cut.expect("the test shares enough memory"))
             }
-            Memory::AfterFence | Memory::BeforeFence => None,
+            Memory::AfterFence | Memory::BeforeFence | Memory::Segmented => None,
         };
         let (allocation, start) = cut.unwrap_or_else(|| {
             let own = Allocation::new(&self.stream, memory, whole);
@@ -112,7 +130,9 @@ impl Arena {
     }
 
     fn whole(&self) -> Buffer {
-        let (allocation, count) = (Rc::new(self.allocation.view()), self.allocation.len());
+        let count = self.allocation.len();
+        let allocation =
+            Rc::new(Allocation::view(&self.allocation.stream, self.allocation.at(0), count));
         Buffer { allocation, guarded: 0..count, data: 0, dtype: Type::U8, count }
     }
 
@@ -141,6 +161,11 @@ impl Buffer {
     pub(crate) fn at(&self, index: usize) -> Ptr {
         assert!(index <= self.count);
         self.allocation.at(self.data + index * self.dtype.size())
+    }
+
+    /// Puts new memory behind the addresses of a whole [segmented](Memory::Segmented) arena.
+    pub(crate) fn replace_memory(&self) {
+        self.allocation.replace_segments();
     }
 
     pub(crate) fn bytes(&self) -> usize {

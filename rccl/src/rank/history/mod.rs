@@ -4,13 +4,15 @@ mod ring;
 
 use std::sync::atomic::{self, AtomicU64, Ordering::Relaxed};
 
-use rccl_plan::{Direction, Signature, Work};
+use rccl_plan::{Direction, Signal, Signature, Work};
 
 use self::ring::Ring;
 
 /// Tags that stand where a collective has its number.
 const SEND: u64 = u64::MAX;
 const RECEIVE: u64 = u64::MAX - 1;
+const SIGNAL: u64 = u64::MAX - 2;
+const WAIT: u64 = u64::MAX - 3;
 
 /// Written only by the holder of the rank's executor.
 #[derive(Default)]
@@ -44,6 +46,12 @@ impl History {
             let tag = if transfer.direction == Direction::Send { SEND } else { RECEIVE };
             self.entries.push([tag, transfer.peer as u64, transfer.bytes as u64]);
         }
+        for signal in work.signals {
+            self.entries.push(match *signal {
+                Signal::Send { peer, .. } => [SIGNAL, peer as u64, 1],
+                Signal::Wait { peer, count } => [WAIT, peer as u64, count],
+            });
+        }
         self.collectives.store(mark.collectives + work.calls.len() as u64, Relaxed);
         mark
     }
@@ -59,6 +67,8 @@ impl History {
         let describe = |entry: [u64; 3]| match entry {
             [SEND, peer, bytes] => Some(format!("Send({bytes} bytes to rank {peer})")),
             [RECEIVE, peer, bytes] => Some(format!("Recv({bytes} bytes from rank {peer})")),
+            [SIGNAL, peer, _] => Some(format!("Signal(to rank {peer})")),
+            [WAIT, peer, count] => Some(format!("WaitSignal({count} from rank {peer})")),
             [number, kind, count] => {
                 Some(format!("#{number} {}", Signature::decode([kind, count])?))
             }
