@@ -52,7 +52,7 @@ impl Function {
         // Every lane gets a copy, so it should be short.
         let (bytes, call): (_, unsafe fn(_, _)) = match arguments.len() {
             ..=256 => (256, call_with::<256>),
-            ..=1280 => (1280, call_with::<1280>),
+            257..=1280 => (1280, call_with::<1280>),
             _ => (4096, call_with::<4096>),
         };
         let mut arguments = arguments.to_vec();
