@@ -125,13 +125,15 @@ impl<'a> Guest<'a> {
             "timeout {SECONDS} qemu-system-x86_64 {machine...} -kernel {kernel} -initrd {archive} -append {options}"
         );
         let mut qemu = Command::from(qemu).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-        let mut passed = false;
+        let (mut passed, mut ran_nothing) = (false, false);
         for line in BufReader::new(qemu.stdout.take().expect("it is piped")).split(b'\n') {
             let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
             passed |= line == "soft-roce: passed";
+            ran_nothing |= line == "running 0 tests";
             println!("{line}");
         }
         let status = qemu.wait()?;
+        ensure!(!ran_nothing, "a filter selects no test");
         ensure!(
             passed,
             "the tests in the guest failed, or took over {SECONDS} s (qemu's {status})"
