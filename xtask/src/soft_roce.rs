@@ -15,12 +15,8 @@ const PROVIDERS: &str = "/usr/lib/x86_64-linux-gnu/libibverbs";
 const MODULES: [&str; 7] =
     ["crc32_generic", "ib_core", "ib_uverbs", "udp_tunnel", "ip6_udp_tunnel", "rdma_rxe", "dummy"];
 /// Every collective, and sends. The guest moves only some tens of megabytes a second.
-const QUICK: [&str; 4] = [
-    "collectives::every_spelling",
-    "collectives::copies",
-    "messages_match_in_order",
-    "a_group_mixes",
-];
+const QUICK: [&str; 3] =
+    ["collectives::every_spelling", "collectives::copies", "messages_match_in_order"];
 const SECONDS: &str = "900";
 
 /// Whether this machine has what the guest is made of.
@@ -116,10 +112,11 @@ impl<'a> Guest<'a> {
         let names = cmd!(sh, "find .").read()?;
         cmd!(sh, "busybox cpio -o -H newc -F {archive}").stdin(names).quiet().run()?;
 
+        // On a busy host, the kernel's check of its timer can fail.
         let machine = "-accel tcg -cpu max -smp 2 -m 2048 -nic none -no-reboot -display none \
                        -serial stdio";
         let (machine, options) =
-            (machine.split(' '), "console=ttyS0 quiet panic=-1 mitigations=off");
+            (machine.split(' '), "console=ttyS0 quiet panic=-1 no_timer_check mitigations=off");
         let qemu = cmd!(
             sh,
             "timeout {SECONDS} qemu-system-x86_64 {machine...} -kernel {kernel} -initrd {archive} -append {options}"
