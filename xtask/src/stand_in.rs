@@ -59,9 +59,13 @@ pub(crate) fn test(sh: &Shell, library: &Path, soak: bool) -> Result<()> {
     cmd!(sh, "cargo build --package rccl-hip-stand-in").run()?;
     install(sh, USUAL.chip)?;
     // With `--workspace`, these are the programs that are built already.
-    for test in
-        ["--test gpu", "--test connectors a_copy_engine", "--test jobs doctor::", "--test failures"]
-    {
+    for test in [
+        "--test gpu",
+        "--test connectors a_copy_engine",
+        "--test jobs doctor::",
+        "--test jobs on_a_gpu",
+        "--test failures",
+    ] {
         let soak = (soak && test.ends_with("failures")).then_some("--soak");
         let test = test.split(' ');
         cmd!(sh, "cargo test --workspace {test...} -- {soak...}")

@@ -5,6 +5,31 @@ from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_uint64, c_void_p
 
 from nccl.bindings import _waits
+from nccl.bindings._arguments import CommLike, Pointer, WindowLike, as_comms, as_ints, as_pointer
+from nccl.bindings._communication import (
+    all_gather,
+    all_gather_config,
+    all_reduce,
+    all_reduce_config,
+    allto_all,
+    allto_all_config,
+    bcast,
+    broadcast,
+    broadcast_config,
+    gather,
+    gather_config,
+    put_signal,
+    recv,
+    reduce,
+    reduce_config,
+    reduce_scatter,
+    reduce_scatter_config,
+    scatter,
+    scatter_config,
+    send,
+    signal,
+    wait_signal,
+)
 from nccl.bindings._library import ask, check_status, lib
 from nccl.bindings._types import (
     Backend,
@@ -97,22 +122,6 @@ __all__ = [
     "win_get_user_ptr",
 ]
 
-CommLike = Comm | int
-WindowLike = Window | int
-Pointer = ctypes.Structure | ctypes.Array | int | None  # type: ignore[type-arg]
-
-
-def _pointer(target: Pointer) -> object:
-    return byref(target) if isinstance(target, ctypes.Structure) else target
-
-
-def _ints(values: Sequence[int] | int | None) -> Pointer:
-    return (c_int * len(values))(*values) if isinstance(values, Sequence) else values
-
-
-def _own(comm: CommLike) -> tuple[Comm]:
-    return (comm if isinstance(comm, Comm) else Comm(comm),)
-
 
 def _new_comm() -> Comm:
     _waits.watch_for_interrupts()
@@ -145,14 +154,14 @@ def comm_init_rank(nranks: int, comm_id: UniqueId, rank: int) -> Comm:
 
 def comm_init_rank_config(nranks: int, comm_id: UniqueId, rank: int, config: Pointer) -> Comm:
     new = _new_comm()
-    wait((new,), lib.ncclCommInitRankConfig, byref(new), nranks, comm_id, rank, _pointer(config))
+    wait((new,), lib.ncclCommInitRankConfig, byref(new), nranks, comm_id, rank, as_pointer(config))
     return new
 
 
 def comm_init_rank_scalable(
     nranks: int, myrank: int, n_id: int, comm_ids: Pointer, config: Pointer
 ) -> Comm:
-    new, ids = _new_comm(), _pointer(comm_ids)
+    new, ids = _new_comm(), as_pointer(comm_ids)
     wait(
         (new,),
         lib.ncclCommInitRankScalable,
@@ -161,7 +170,7 @@ def comm_init_rank_scalable(
         myrank,
         n_id,
         ids,
-        _pointer(config),
+        as_pointer(config),
     )
     return new
 
@@ -170,7 +179,7 @@ def comm_init_rank_backend(
     nranks: int, comm_id: UniqueId, rank: int, config: Pointer, backend: Backend
 ) -> Comm:
     """rcclCommInitRankBackend, this library's own."""
-    new, options = _new_comm(), _pointer(config)
+    new, options = _new_comm(), as_pointer(config)
     wait((new,), lib.rcclCommInitRankBackend, byref(new), nranks, comm_id, rank, options, backend)
     return new
 
@@ -178,13 +187,15 @@ def comm_init_rank_backend(
 def comm_init_all(ndev: int, devlist: Sequence[int] | int | None) -> list[Comm]:
     _waits.watch_for_interrupts()
     handles = (c_void_p * max(ndev, 0))()
-    check_status(lib.ncclCommInitAll(handles, ndev, _ints(devlist)))
+    check_status(lib.ncclCommInitAll(handles, ndev, as_ints(devlist)))
     return [Comm(handle) for handle in handles]
 
 
 def comm_split(comm: CommLike, color: int, key: int, config: Pointer) -> Comm:
     new = _new_comm()
-    wait((*_own(comm), new), lib.ncclCommSplit, comm, color, key, byref(new), _pointer(config))
+    wait(
+        (*as_comms(comm), new), lib.ncclCommSplit, comm, color, key, byref(new), as_pointer(config)
+    )
     return new
 
 
@@ -195,14 +206,14 @@ def comm_shrink(
     config: Pointer,
     shrink_flags: int,
 ) -> Comm:
-    new, excluded = _new_comm(), (_ints(exclude_ranks_list), exclude_ranks_count)
+    new, excluded = _new_comm(), (as_ints(exclude_ranks_list), exclude_ranks_count)
     wait(
-        (*_own(comm), new),
+        (*as_comms(comm), new),
         lib.ncclCommShrink,
         comm,
         *excluded,
         byref(new),
-        _pointer(config),
+        as_pointer(config),
         shrink_flags,
     )
     return new
@@ -215,26 +226,26 @@ def comm_get_unique_id(comm: CommLike) -> UniqueId:
 
 
 def comm_grow(comm: CommLike, n_ranks: int, unique_id: Pointer, rank: int, config: Pointer) -> Comm:
-    new, id_address = _new_comm(), _pointer(unique_id)
+    new, id_address = _new_comm(), as_pointer(unique_id)
     wait(
-        (*_own(comm), new),
+        (*as_comms(comm), new),
         lib.ncclCommGrow,
         comm,
         n_ranks,
         id_address,
         rank,
         byref(new),
-        _pointer(config),
+        as_pointer(config),
     )
     return new
 
 
 def comm_finalize(comm: CommLike) -> None:
-    wait(_own(comm), lib.ncclCommFinalize, comm)
+    wait(as_comms(comm), lib.ncclCommFinalize, comm)
 
 
 def comm_destroy(comm: CommLike) -> None:
-    wait(_own(comm), lib.ncclCommDestroy, comm)
+    wait(as_comms(comm), lib.ncclCommDestroy, comm)
 
 
 def comm_abort(comm: CommLike) -> None:
@@ -246,11 +257,11 @@ def comm_revoke(comm: CommLike, revoke_flags: int) -> None:
 
 
 def comm_suspend(comm: CommLike, flags: int) -> None:
-    wait(_own(comm), lib.ncclCommSuspend, comm, flags)
+    wait(as_comms(comm), lib.ncclCommSuspend, comm, flags)
 
 
 def comm_resume(comm: CommLike) -> None:
-    wait(_own(comm), lib.ncclCommResume, comm)
+    wait(as_comms(comm), lib.ncclCommResume, comm)
 
 
 def comm_count(comm: CommLike) -> int:
@@ -298,309 +309,6 @@ def group_simulate_end() -> SimInfo:
     return info
 
 
-def all_reduce(
-    sendbuff: int, recvbuff: int, count: int, datatype: int, op: int, comm: CommLike, stream: int
-) -> None:
-    wait(_own(comm), lib.ncclAllReduce, sendbuff, recvbuff, count, datatype, op, comm, stream)
-
-
-def reduce(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    op: int,
-    root: int,
-    comm: CommLike,
-    stream: int,
-) -> None:
-    wait(_own(comm), lib.ncclReduce, sendbuff, recvbuff, count, datatype, op, root, comm, stream)
-
-
-def reduce_scatter(
-    sendbuff: int,
-    recvbuff: int,
-    recvcount: int,
-    datatype: int,
-    op: int,
-    comm: CommLike,
-    stream: int,
-) -> None:
-    wait(
-        _own(comm), lib.ncclReduceScatter, sendbuff, recvbuff, recvcount, datatype, op, comm, stream
-    )
-
-
-def broadcast(
-    sendbuff: int, recvbuff: int, count: int, datatype: int, root: int, comm: CommLike, stream: int
-) -> None:
-    wait(_own(comm), lib.ncclBroadcast, sendbuff, recvbuff, count, datatype, root, comm, stream)
-
-
-def all_gather(
-    sendbuff: int, recvbuff: int, sendcount: int, datatype: int, comm: CommLike, stream: int
-) -> None:
-    wait(_own(comm), lib.ncclAllGather, sendbuff, recvbuff, sendcount, datatype, comm, stream)
-
-
-def gather(
-    sendbuff: int, recvbuff: int, count: int, datatype: int, root: int, comm: CommLike, stream: int
-) -> None:
-    wait(_own(comm), lib.ncclGather, sendbuff, recvbuff, count, datatype, root, comm, stream)
-
-
-def scatter(
-    sendbuff: int, recvbuff: int, count: int, datatype: int, root: int, comm: CommLike, stream: int
-) -> None:
-    wait(_own(comm), lib.ncclScatter, sendbuff, recvbuff, count, datatype, root, comm, stream)
-
-
-def allto_all(
-    sendbuff: int, recvbuff: int, count: int, datatype: int, comm: CommLike, stream: int
-) -> None:
-    wait(_own(comm), lib.ncclAlltoAll, sendbuff, recvbuff, count, datatype, comm, stream)
-
-
-def all_reduce_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    op: int,
-    comm: CommLike,
-    stream: int,
-    config: Pointer,
-) -> None:
-    wait(
-        _own(comm),
-        lib.ncclAllReduceConfig,
-        sendbuff,
-        recvbuff,
-        count,
-        datatype,
-        op,
-        comm,
-        stream,
-        _pointer(config),
-    )
-
-
-def reduce_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    op: int,
-    root: int,
-    comm: CommLike,
-    stream: int,
-    config: Pointer,
-) -> None:
-    wait(
-        _own(comm),
-        lib.ncclReduceConfig,
-        sendbuff,
-        recvbuff,
-        count,
-        datatype,
-        op,
-        root,
-        comm,
-        stream,
-        _pointer(config),
-    )
-
-
-def reduce_scatter_config(
-    sendbuff: int,
-    recvbuff: int,
-    recvcount: int,
-    datatype: int,
-    op: int,
-    comm: CommLike,
-    stream: int,
-    config: Pointer,
-) -> None:
-    wait(
-        _own(comm),
-        lib.ncclReduceScatterConfig,
-        sendbuff,
-        recvbuff,
-        recvcount,
-        datatype,
-        op,
-        comm,
-        stream,
-        _pointer(config),
-    )
-
-
-def broadcast_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    root: int,
-    comm: CommLike,
-    stream: int,
-    config: Pointer,
-) -> None:
-    wait(
-        _own(comm),
-        lib.ncclBroadcastConfig,
-        sendbuff,
-        recvbuff,
-        count,
-        datatype,
-        root,
-        comm,
-        stream,
-        _pointer(config),
-    )
-
-
-def all_gather_config(
-    sendbuff: int,
-    recvbuff: int,
-    sendcount: int,
-    datatype: int,
-    comm: CommLike,
-    stream: int,
-    config: Pointer,
-) -> None:
-    wait(
-        _own(comm),
-        lib.ncclAllGatherConfig,
-        sendbuff,
-        recvbuff,
-        sendcount,
-        datatype,
-        comm,
-        stream,
-        _pointer(config),
-    )
-
-
-def gather_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    root: int,
-    comm: CommLike,
-    stream: int,
-    config: Pointer,
-) -> None:
-    wait(
-        _own(comm),
-        lib.ncclGatherConfig,
-        sendbuff,
-        recvbuff,
-        count,
-        datatype,
-        root,
-        comm,
-        stream,
-        _pointer(config),
-    )
-
-
-def scatter_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    root: int,
-    comm: CommLike,
-    stream: int,
-    config: Pointer,
-) -> None:
-    wait(
-        _own(comm),
-        lib.ncclScatterConfig,
-        sendbuff,
-        recvbuff,
-        count,
-        datatype,
-        root,
-        comm,
-        stream,
-        _pointer(config),
-    )
-
-
-def allto_all_config(
-    sendbuff: int,
-    recvbuff: int,
-    count: int,
-    datatype: int,
-    comm: CommLike,
-    stream: int,
-    config: Pointer,
-) -> None:
-    wait(
-        _own(comm),
-        lib.ncclAlltoAllConfig,
-        sendbuff,
-        recvbuff,
-        count,
-        datatype,
-        comm,
-        stream,
-        _pointer(config),
-    )
-
-
-def bcast(buff: int, count: int, datatype: int, root: int, comm: CommLike, stream: int) -> None:
-    wait(_own(comm), lib.ncclBcast, buff, count, datatype, root, comm, stream)
-
-
-def send(sendbuff: int, count: int, datatype: int, peer: int, comm: CommLike, stream: int) -> None:
-    wait(_own(comm), lib.ncclSend, sendbuff, count, datatype, peer, comm, stream)
-
-
-def recv(recvbuff: int, count: int, datatype: int, peer: int, comm: CommLike, stream: int) -> None:
-    wait(_own(comm), lib.ncclRecv, recvbuff, count, datatype, peer, comm, stream)
-
-
-def put_signal(
-    localbuff: int,
-    count: int,
-    datatype: int,
-    peer: int,
-    peer_win: WindowLike,
-    peer_win_offset: int,
-    sig_idx: int,
-    ctx: int,
-    flags: int,
-    comm: CommLike,
-    stream: int,
-) -> None:
-    wait(
-        _own(comm),
-        lib.ncclPutSignal,
-        localbuff,
-        count,
-        datatype,
-        peer,
-        peer_win,
-        peer_win_offset,
-        sig_idx,
-        ctx,
-        flags,
-        comm,
-        stream,
-    )
-
-
-def signal(peer: int, sig_idx: int, ctx: int, flags: int, comm: CommLike, stream: int) -> None:
-    wait(_own(comm), lib.ncclSignal, peer, sig_idx, ctx, flags, comm, stream)
-
-
-def wait_signal(n_desc: int, signal_descs: Pointer, comm: CommLike, stream: int) -> None:
-    wait(_own(comm), lib.ncclWaitSignal, n_desc, _pointer(signal_descs), comm, stream)
-
-
 def red_op_create_pre_mul_sum(scalar: int, datatype: int, residence: int, comm: CommLike) -> int:
     op = c_int()
     check_status(lib.ncclRedOpCreatePreMulSum(byref(op), scalar, datatype, residence, comm))
@@ -633,7 +341,7 @@ def comm_window_register(comm: CommLike, buff: int, size: int, win_flags: int) -
     window = Window()
     if _waits.group.depth:
         _waits.group.held.append(window)
-    wait(_own(comm), lib.ncclCommWindowRegister, comm, buff, size, byref(window), win_flags)
+    wait(as_comms(comm), lib.ncclCommWindowRegister, comm, buff, size, byref(window), win_flags)
     return window
 
 
@@ -678,7 +386,7 @@ def team_rank_to_lsa(comm: CommLike, team: Team, rank: int) -> int:
 
 
 def set_encryption(config: Pointer) -> None:
-    check_status(lib.ncclSetEncryption(_pointer(config)))
+    check_status(lib.ncclSetEncryption(as_pointer(config)))
 
 
 def param_get_all_keys() -> list[str]:

@@ -1,8 +1,8 @@
 """The calls that only RCCL has."""
 
+from nccl.bindings._arguments import CommLike, Pointer, as_comms
 from nccl.bindings._library import lib
 from nccl.bindings._waits import wait
-from nccl.bindings.nccl import CommLike, Pointer, _own
 
 __all__ = ["all_reduce_with_bias", "all_to_all_v"]
 
@@ -18,7 +18,7 @@ def all_reduce_with_bias(
     acc: int,
 ) -> None:
     wait(
-        _own(comm),
+        as_comms(comm),
         lib.ncclAllReduceWithBias,
         sendbuff,
         recvbuff,
@@ -44,4 +44,4 @@ def all_to_all_v(
 ) -> None:
     """The four arrays have a size_t for each rank, and all count elements."""
     sent, received = (sendbuff, sendcounts, sdispls), (recvbuff, recvcounts, rdispls)
-    wait(_own(comm), lib.ncclAllToAllv, *sent, *received, datatype, comm, stream)
+    wait(as_comms(comm), lib.ncclAllToAllv, *sent, *received, datatype, comm, stream)

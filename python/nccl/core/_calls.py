@@ -5,6 +5,7 @@ from ctypes import byref, c_size_t
 from itertools import accumulate
 
 from nccl import bindings
+from nccl.bindings._arguments import Pointer
 from nccl.bindings._library import lib
 from nccl.bindings._waits import wait
 from nccl.core._rank import Rank
@@ -327,7 +328,7 @@ class Calls(Rank):
 
     def _blocks(
         self, name: str, buffer: NcclBuffer, counts: Sequence[int], starts: Sequence[int] | None
-    ) -> tuple[bindings.nccl.Pointer, bindings.nccl.Pointer]:
+    ) -> tuple[Pointer, Pointer]:
         starts = [0, *accumulate(counts)][:-1] if starts is None else starts
         if not len(counts) == len(starts) == self._nranks:
             raise NcclInvalid(

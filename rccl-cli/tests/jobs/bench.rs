@@ -5,6 +5,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
+use crate::doctor::on_stand_in;
 use crate::{assert_has, assert_refused, json, rccl, stdout, text};
 
 const OPERATIONS: &str =
@@ -59,6 +60,17 @@ fn a_group_is_timed_beside_separate_calls() {
         assert_eq!(timing["wrong"], 0);
     }
     assert_eq!(report["wrong"], 0);
+}
+
+#[test]
+fn graphs_are_replayed_and_checked_on_a_gpu() {
+    let flags = "-b 1K -e 1K -n 2 -w 1 -G 2 -m 2 -d float,f8e4m3 -o avg --odd --offset 1";
+    let Some(mut bench) = on_stand_in(&format!("bench all_reduce sendrecv {flags}")) else {
+        return;
+    };
+    let table = text(&mut bench);
+    assert_has(&table, "hip device 1 (");
+    assert_has(&table, ": 0 OK\n");
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn on_hip(folder: Option<PathBuf>, args: &str) -> Option<Command> {
     Some(command)
 }
 
-fn on_stand_in(args: &str) -> Option<Command> {
+pub(crate) fn on_stand_in(args: &str) -> Option<Command> {
     let path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     on_hip(env::split_paths(&path).find(|folder| folder.ends_with("stand-in")), args)
 }
