@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use rccl::raw::{self, Call, Direction, Queue, Reduction, Scalar, Transfer};
 use rccl::{Buffer, Collectives, Communicator, Device, Element, Op, Stream};
 
 use super::case::Case;
 use super::data::Data;
 use super::options::Args;
+use super::registration::Memory;
 use super::table::{Row, Timing};
 
 /// Of each call's buffers, before `--offset`.
@@ -21,9 +22,9 @@ pub(super) struct Bench<'a> {
     args: &'a Args,
     /// `None` on the host, whose null stream needs no second thread.
     stream: Option<Stream>,
-    inputs: Buffer<u8>,
+    inputs: Memory<'a>,
     /// Also the one buffer of an in-place call.
-    outputs: Buffer<u8>,
+    outputs: Memory<'a>,
     seed: u64,
 }
 
@@ -46,9 +47,7 @@ impl<'a> Bench<'a> {
         let device = comm.device();
         let widest = cases.iter().map(|case| stride(case, args)).max().unwrap_or(0);
         let bytes = widest * usize::from(args.agg_iters);
-        let allocate = || {
-            Buffer::zeroed(device, bytes).with_context(|| format!("cannot allocate {bytes} bytes"))
-        };
+        let allocate = || Memory::new(comm, bytes, args.register);
         let stream = (device != Device::HOST).then(|| Stream::new(device)).transpose()?;
         Ok(Self { comm, args, stream, inputs: allocate()?, outputs: allocate()?, seed: 0 })
     }
@@ -115,12 +114,15 @@ impl<'a> Bench<'a> {
             let slots = Vec::from_iter(self.slots(case, form).zip(self.seed..));
             self.seed += slots.len() as u64;
             for (Slot { input, output }, seed) in &slots {
-                self.outputs.slice_mut(output.clone()).copy_from(&vec![POISON; output.len()])?;
+                self.outputs
+                    .buffer
+                    .slice_mut(output.clone())
+                    .copy_from(&vec![POISON; output.len()])?;
                 let elements = input.len() / case.datatype.size();
-                let buffer =
+                let memory =
                     if form == Form::InPlace { &mut self.outputs } else { &mut self.inputs };
                 let data = Data { case, fp8, seed: *seed };
-                buffer.slice_mut(input.clone()).copy_from(&data.input(rank, elements))?;
+                memory.buffer.slice_mut(input.clone()).copy_from(&data.input(rank, elements))?;
             }
             if self.args.check == 0 {
                 return Ok(None);
@@ -133,7 +135,7 @@ impl<'a> Bench<'a> {
             }
             for (Slot { output, .. }, seed) in slots {
                 let mut found = vec![0; output.len()];
-                self.outputs.slice(output).copy_to(&mut found)?;
+                self.outputs.buffer.slice(output).copy_to(&mut found)?;
                 wrong += Data { case, fp8, seed }.wrong(rank, &found) as u64;
             }
         }
@@ -156,8 +158,8 @@ impl<'a> Bench<'a> {
         let inputs = if form == Form::InPlace { &self.outputs } else { &self.inputs };
         let (rank, Case { count, datatype, ranks, .. }) = (self.comm.rank(), *case);
         let step = |slot: Slot| {
-            let input = inputs.address() + slot.input.start;
-            let output = self.outputs.address() + slot.output.start;
+            let input = inputs.buffer.address() + slot.input.start;
+            let output = self.outputs.buffer.address() + slot.output.start;
             let Some(collective) = case.operation.collective() else {
                 let end = |direction, peer, address| Transfer {
                     direction,

@@ -5,6 +5,7 @@ mod data;
 mod job;
 mod measure;
 pub(crate) mod options;
+mod registration;
 mod table;
 
 use std::io::{self, Write};

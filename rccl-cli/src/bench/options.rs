@@ -9,6 +9,7 @@ use rccl::raw::Reduction;
 use rccl::{Backend, DataType, Device};
 
 use super::case::{Case, Operation};
+use super::registration::Registration;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -82,6 +83,15 @@ pub(crate) struct Args {
     #[arg(short = 'G', long, alias = "cudagraph", alias = "hipgraph", default_value_t = 0)]
     #[arg(value_name = "N")]
     pub(super) graph: usize,
+    /// How the buffers are registered; 0, 1 and 2 stand for the same
+    #[arg(
+        short = 'R',
+        long,
+        alias = "local_register",
+        default_value = "plain",
+        value_name = "KIND"
+    )]
+    pub(super) register: Registration,
     /// Print JSON
     #[arg(long)]
     pub(super) json: bool,

@@ -87,7 +87,8 @@ impl<'a> Table<'a> {
             writeln!(
                 out,
                 "# warmup iters: {warmup_iters} iters: {iters} agg iters: {agg_iters} \
-                 validation: {check} graph: {graph} offset: {offset}"
+                 validation: {check} graph: {graph} offset: {offset} buffers: {}",
+                name(&args.register)
             )?;
             for (rank, line) in ranks.iter().enumerate() {
                 writeln!(out, "#  Rank {rank:2}  {line}")?;
@@ -124,6 +125,7 @@ impl<'a> Table<'a> {
                 "check": check,
                 "graph": graph,
                 "offset": offset,
+                "buffers": name(&self.args.register),
                 "rows": self.rows,
                 "wrong": wrong,
                 "average_busbw_gb_s": average,
@@ -142,8 +144,8 @@ impl<'a> Table<'a> {
     }
 
     fn write_heading(&mut self, row: &Row) -> io::Result<()> {
-        let name = row.operation.to_possible_value().expect("none is hidden");
-        let title = format!("# {:<49}{:^34}{:^34}", name.get_name(), "out-of-place", "in-place");
+        let title =
+            format!("# {:<49}{:^34}{:^34}", name(&row.operation), "out-of-place", "in-place");
         let line =
             |case, timing| format!("#{}{}", &case_cells(case)[1..], timing_cells(timing).repeat(2));
         let names =
@@ -179,6 +181,10 @@ impl<'a> Table<'a> {
         }
         writeln!(self.out, "{line}")
     }
+}
+
+fn name(value: &impl ValueEnum) -> String {
+    value.to_possible_value().expect("none is hidden").get_name().to_owned()
 }
 
 fn case_cells([size, count, datatype, redop, root]: [&str; 5]) -> String {

@@ -40,6 +40,15 @@ fn every_operation_type_and_operator_is_right() {
 }
 
 #[test]
+fn registered_buffers_are_right_too() {
+    for (flag, buffers) in [("1", "local"), ("window", "window")] {
+        let report =
+            json(&mut rccl(&format!("bench {OPERATIONS} -b 1M -e 1M -n 1 -w 0 -R {flag}")));
+        assert_eq!((&report["buffers"], &report["wrong"]), (&json!(buffers), &json!(0)));
+    }
+}
+
+#[test]
 fn sizes_follow_the_flags() {
     for (flags, counts) in [
         ("-b 8 -e 128", json!([2, 8, 32])),
