@@ -186,9 +186,8 @@ pub(crate) unsafe fn of_communicator(config: *const ncclConfig_t) -> Result<Opti
         chosen = chosen.name(name);
     }
     // SAFETY: as above.
-    if let Some(name) =
-        (config.version >= 21700).then(|| unsafe { string(config.netName) }).flatten()
-    {
+    let network = (config.version >= 21700).then(|| unsafe { string(config.netName) });
+    if let Some(name) = network.flatten() {
         chosen = chosen.network(name);
     }
     // Plugins take -1 for no class, and so some callers pass it.

@@ -40,10 +40,19 @@ impl Way {
     }
 }
 
-/// For each rail of an endpoint, the way to receive and the way to send, where there is one.
+/// How one NIC writes into a GPU's memory.
+#[derive(Clone, Copy)]
+struct Access {
+    gpu: &'static Gpu,
+    way: Way,
+    /// Whether it is to read there too.
+    sends: bool,
+}
+
+/// For each rail of an endpoint, its access, if it has any.
 #[derive(Default)]
 pub(super) struct GpuDirect {
-    rails: Vec<Option<(&'static Gpu, [Option<Way>; 2])>>,
+    rails: Vec<Option<Access>>,
 }
 
 impl GpuDirect {
@@ -72,7 +81,7 @@ impl GpuDirect {
                 Err(why) => format!("goes through host memory: {why}"),
             };
             tracing::info!(target: "NET", "{rank}: {} {outcome}", port.name);
-            way.ok().map(|way| (gpu, [Some(way), send.allowed.then_some(way)]))
+            way.ok().map(|way| Access { gpu, way, sends: send.allowed })
         };
         Self { rails: nics.iter().enumerate().map(probe).collect() }
     }
@@ -86,9 +95,9 @@ impl GpuDirect {
         slot_bytes: usize,
     ) -> rccl_device::Result<Fifo> {
         let slot_bytes = slot_bytes.next_multiple_of(SLOT_UNIT);
-        let ways = rail.checked_rem(self.rails.len()).and_then(|rail| self.rails[rail]);
-        match ways.and_then(|(gpu, ways)| Some((gpu, ways[usize::from(sending)]?))) {
-            Some((gpu, way)) => {
+        let access = rail.checked_rem(self.rails.len()).and_then(|rail| self.rails[rail]);
+        match access.filter(|access| access.sends || !sending) {
+            Some(Access { gpu, way, .. }) => {
                 let (region, place) = way.allocate(gpu, SLOTS * slot_bytes)?;
                 Fifo::in_device(device, region, place)
             }
