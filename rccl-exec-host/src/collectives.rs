@@ -105,7 +105,7 @@ impl Collectives {
             self.direct.returned();
             return Ok(Status::Done);
         }
-        if running.gone.is_none() && scratch.ranks() > 1 {
+        if running.gone.is_none() && self.ranks > 1 {
             // The count skips 0, which the flags start with, and 1, which marks the first barrier.
             running.arrivals = running.arrivals.checked_add(1).unwrap_or(2);
             running.at_barrier = true;

@@ -18,6 +18,7 @@ use std::sync::LazyLock;
 
 use clap::Parser;
 
+use crate::harness::Layout;
 use crate::system::Backend;
 
 /// Tests the built library through its C ABI, with real ranks.
@@ -34,6 +35,9 @@ struct Options {
     #[arg(long, value_delimiter = ',', default_value = "2,3,4,8")]
     #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(2..=64))]
     ranks: Vec<usize>,
+    /// How the ranks are spread over nodes. Any but `node` also brings the tests of the network
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "node")]
+    layouts: Vec<Layout>,
     /// Run the long and the large tests at full size (needs about 18 GB)
     #[arg(long)]
     soak: bool,

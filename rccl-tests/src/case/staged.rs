@@ -251,7 +251,7 @@ fn verify(rank: usize, case: Case, buffers: &[Watched]) {
 }
 
 fn seeded(comm: &Comm, case: Case) -> Values {
-    Values::seeded(case.dtype, case.op, comm.rank, comm.size, comm.next_round())
+    Values::seeded(case.dtype, case.op, comm.rank, &comm.nodes, comm.next_round())
 }
 
 /// Each buffer's name, with what it holds before the call and after.

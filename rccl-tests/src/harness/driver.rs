@@ -17,7 +17,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use libtest_mimic::{Completion, Trial};
 use tempfile::NamedTempFile;
 
-use super::{Body, Order, Test, activity_file, doom_file};
+use super::{Body, Layout, Order, Test, activity_file, doom_file};
 use crate::OPTIONS;
 
 /// How many of a worker's last lines a failure shows.
@@ -39,12 +39,18 @@ pub(crate) fn drive(mut tests: Vec<Test>) -> Result<ExitCode> {
     let pool = Arc::new(Mutex::new(Pool::default()));
     let mut trials = Vec::new();
     for test in tests.into_iter().map(Arc::new) {
-        for size in test.sizes.clone() {
-            let (test, pool) = (Arc::clone(&test), Arc::clone(&pool));
-            trials.push(Trial::ignorable_test(format!("{}::{size}_ranks", test.name), move || {
-                let outcome = pool.lock().expect("tests run in turn").try_test(&test, size);
-                outcome.map_err(|error| format!("{error:#}").into())
-            }));
+        for &layout in &test.layouts {
+            for &size in test.sizes.iter().filter(|&&size| layout.suits(test.body, size)) {
+                let (test, pool) = (Arc::clone(&test), Arc::clone(&pool));
+                let name = match layout {
+                    Layout::Node => format!("{}::{size}_ranks", test.name),
+                    _ => format!("{}::{size}_ranks::{layout}", test.name),
+                };
+                trials.push(Trial::ignorable_test(name, move || {
+                    let mut pool = pool.lock().expect("tests run in turn");
+                    pool.try_test(&test, size, layout).map_err(|error| format!("{error:#}").into())
+                }));
+            }
         }
     }
     let arguments = libtest_mimic::Arguments { test_threads: Some(1), ..OPTIONS.libtest.clone() };
@@ -60,7 +66,7 @@ struct Pool {
 }
 
 impl Pool {
-    fn try_test(&mut self, test: &Test, size: usize) -> Result<Completion> {
+    fn try_test(&mut self, test: &Test, size: usize, layout: Layout) -> Result<Completion> {
         if let Some(what) = test.lacks {
             return Ok(Completion::ignored_with(format!("not run: needs {what}")));
         }
@@ -73,7 +79,7 @@ impl Pool {
         }
         let started = Instant::now();
         let outcome = (OPTIONS.seed..).take(test.runs).try_for_each(|seed| {
-            let outcome = self.run(test, size, seed);
+            let outcome = self.run(test, size, layout, seed);
             if test.runs > 1 { outcome.context(format!("with --seed {seed}")) } else { outcome }
         });
         print!("{:5.1} s ", started.elapsed().as_secs_f32());
@@ -81,7 +87,7 @@ impl Pool {
         outcome.map(|()| Completion::Completed)
     }
 
-    fn run(&mut self, test: &Test, size: usize, seed: usize) -> Result<()> {
+    fn run(&mut self, test: &Test, size: usize, layout: Layout, seed: usize) -> Result<()> {
         let shared = matches!(test.body, Body::Threads(_) | Body::OneThread(_));
         let fresh = matches!(test.body, Body::NewProcesses(_));
         if fresh || shared != self.shared {
@@ -97,7 +103,7 @@ impl Pool {
         let workers = &mut self.workers[..processes];
         for (rank, worker) in workers.iter_mut().enumerate() {
             let folder = folder.path().to_owned();
-            worker.send(&Order { test: test.name.clone(), rank, size, seed, folder })?;
+            worker.send(&Order { test: test.name.clone(), rank, size, layout, seed, folder })?;
         }
         if let Err(fault) = watch(workers, folder.path(), size) {
             let report = post_mortem(workers, folder.path(), size);

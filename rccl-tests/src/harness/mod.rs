@@ -2,6 +2,7 @@
 //! GPU context takes about a second to create.
 
 mod driver;
+mod layout;
 mod rank;
 mod worker;
 
@@ -10,11 +11,12 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::driver::drive;
+pub(crate) use self::layout::Layout;
 pub(crate) use self::rank::Rank;
 pub(crate) use self::worker::serve;
 use crate::OPTIONS;
 
-/// How a test's ranks are laid over processes and threads.
+/// How a test's ranks are spread over processes and threads.
 #[derive(Clone, Copy)]
 pub(crate) enum Body {
     /// A process a rank, which earlier tests have used.
@@ -32,6 +34,7 @@ pub(crate) struct Test {
     name: String,
     body: Body,
     sizes: Vec<usize>,
+    layouts: Vec<Layout>,
     /// How often the body runs, each time with the next seed.
     runs: usize,
     /// What it needs and cannot have here.
@@ -41,15 +44,28 @@ pub(crate) struct Test {
 }
 
 impl Test {
-    /// A test that runs at each of `--ranks`. `path` is that of its function.
+    /// A test that runs at each of `--ranks` and `--layouts`. `path` is that of its function.
     pub(crate) fn new(path: &str, body: Body) -> Self {
         let name = path.trim_start_matches("rccl_tests::suite::").to_owned();
-        Self { name, body, sizes: OPTIONS.ranks.clone(), runs: 1, lacks: None, wrapper: &[] }
+        let (sizes, layouts) = (OPTIONS.ranks.clone(), OPTIONS.layouts.clone());
+        Self { name, body, sizes, layouts, runs: 1, lacks: None, wrapper: &[] }
     }
 
     /// Runs it at these rank counts instead.
     pub(crate) fn ranks(self, sizes: impl IntoIterator<Item = usize>) -> Self {
         Self { sizes: sizes.into_iter().collect(), ..self }
+    }
+
+    /// Runs it in this layout alone, and only if `--layouts` asks for the network.
+    pub(crate) fn layout(self, layout: Layout) -> Self {
+        let is_wanted = OPTIONS.layouts.iter().any(|&layout| layout != Layout::Node);
+        Self { layouts: Vec::from_iter(is_wanted.then_some(layout)), ..self }
+    }
+
+    /// Runs it only where all ranks share memory.
+    pub(crate) fn in_one_node(mut self) -> Self {
+        self.layouts.retain(|&layout| layout == Layout::Node);
+        self
     }
 
     /// Runs it so many times, with [`Rank::seed`] counting from `--seed`.
@@ -93,6 +109,7 @@ struct Order {
     /// The worker's rank, where each rank is a process.
     rank: usize,
     size: usize,
+    layout: Layout,
     seed: usize,
     /// A folder that the test's ranks share.
     folder: PathBuf,

@@ -27,6 +27,7 @@ pub(crate) fn serve(tests: &[Test]) -> Result<ExitCode> {
 }
 
 fn run(body: Body, order: &Order) {
+    let _place = order.layout.enter(order.rank, order.size);
     let rank = |index| Rank::new(index, order, OPTIONS.backend);
     match body {
         Body::Processes(body) | Body::NewProcesses(body) => body(&rank(order.rank)),

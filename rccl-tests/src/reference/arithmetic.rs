@@ -1,4 +1,4 @@
-//! The defined result of a reduction within one node, an element at a time.
+//! The defined result of a reduction, an element at a time.
 
 use std::cmp;
 use std::ffi::c_int;
@@ -105,41 +105,56 @@ impl Type {
         }
     }
 
-    /// Reduces the ranks' elements, in rank order. Only PreMulSum reads their `scalars`.
-    pub(super) fn reduce(self, op: Op, inputs: &[u64], scalars: &[u64]) -> u64 {
-        match self.format() {
-            Some(format) => {
-                // Rounding an f64 sum, product or quotient of two f32 gives the f32 result.
-                let round = |x: f64| if self == Self::F64 { x } else { f64::from(x as f32) };
-                let term = |rank: usize| match op.code() {
-                    Some(_) => format.decode(inputs[rank]),
-                    None => round(format.decode(inputs[rank]) * format.decode(scalars[rank])),
-                };
-                let fold = |sofar, rank| round(combine_floats(op, sofar, term(rank)));
-                let total = (1..inputs.len()).fold(term(0), fold);
-                format.encode(if op == Op::Avg {
-                    round(total / inputs.len() as f64)
-                } else {
-                    total
-                })
-            }
-            None => {
-                let wrap = |x: i128| self.integer(self.wrap(x));
-                let term = |rank: usize| match op.code() {
-                    Some(_) => self.integer(inputs[rank]),
-                    None => wrap(inputs[rank].wrapping_mul(scalars[rank]).into()),
-                };
-                let fold = |sofar, rank| wrap(combine_integers(op, sofar, term(rank)));
-                let total = (1..inputs.len()).fold(term(0), fold);
-                self.wrap(if op == Op::Avg { total / inputs.len() as i128 } else { total })
-            }
+    /// Reduces the ranks' elements: each of `nodes` in rank order, and then the nodes in pairs. Only
+    /// PreMulSum reads the `scalars`.
+    pub(super) fn reduce(
+        self,
+        op: Op,
+        inputs: &[u64],
+        scalars: &[u64],
+        nodes: &[Vec<usize>],
+    ) -> u64 {
+        let Some(format) = self.format() else { return self.reduce_integers(op, inputs, scalars) };
+        // Rounding an f64 sum, product or quotient of two f32 gives the f32 result.
+        let round = |x: f64| if self == Self::F64 { x } else { f64::from(x as f32) };
+        let combine = |a, b| round(combine_floats(op, a, b));
+        let term = |&rank: &usize| match op.code() {
+            Some(_) => format.decode(inputs[rank]),
+            None => round(format.decode(inputs[rank]) * format.decode(scalars[rank])),
+        };
+        let partial = |node: &Vec<usize>| {
+            let total = node.iter().map(term).reduce(combine).expect("no node is empty");
+            if op == Op::Avg { round(total / inputs.len() as f64) } else { total }
+        };
+        if let [node] = nodes {
+            return format.encode(partial(node));
         }
+        let wire = if self.size() == 1 { Format::BF16 } else { format };
+        let on_wire = |x| wire.decode(wire.encode(x));
+        let mut level = Vec::from_iter(nodes.iter().map(partial).map(on_wire));
+        while level.len() > 1 {
+            let merge = |pair: &[f64]| pair.iter().copied().reduce(combine).map(on_wire);
+            level = level.chunks(2).filter_map(merge).collect();
+        }
+        format.encode(level[0])
+    }
+
+    /// Their order makes no difference.
+    fn reduce_integers(self, op: Op, inputs: &[u64], scalars: &[u64]) -> u64 {
+        let wrap = |x: i128| self.integer(self.wrap(x));
+        let term = |rank: usize| match op.code() {
+            Some(_) => self.integer(inputs[rank]),
+            None => wrap(inputs[rank].wrapping_mul(scalars[rank]).into()),
+        };
+        let fold = |sofar, rank| wrap(combine_integers(op, sofar, term(rank)));
+        let total = (1..inputs.len()).fold(term(0), fold);
+        self.wrap(if op == Op::Avg { total / inputs.len() as i128 } else { total })
     }
 
     /// Applies a bias to a finished result: by the operator itself, or for the scaled sums by adding.
     pub(super) fn apply_bias(self, op: Op, result: u64, bias: u64) -> u64 {
         let op = if matches!(op, Op::Prod | Op::Max | Op::Min) { op } else { Op::Sum };
-        self.reduce(op, &[result, bias], &[])
+        self.reduce(op, &[result, bias], &[], &[vec![0, 1]])
     }
 }
 
@@ -183,8 +198,23 @@ mod tests {
             (Type::F32, Op::HostPreMul, &[1.0, 10.0], 32.0),
         ] {
             let inputs: Vec<_> = inputs.iter().map(|&x| dtype.element(x)).collect();
-            let got = dtype.reduce(op, &inputs, &[dtype.element(2.0), dtype.element(3.0)]);
+            let scalars = [dtype.element(2.0), dtype.element(3.0)];
+            let got = dtype.reduce(op, &inputs, &scalars, &[(0..inputs.len()).collect()]);
             assert_eq!(got, dtype.element(wanted), "{dtype:?} {op:?} gave {}", dtype.show(got));
+        }
+    }
+
+    #[test]
+    fn nodes_are_rounded_and_then_combined_in_pairs() {
+        let apart = |ranks| Vec::from_iter((0..ranks).map(|rank| vec![rank]));
+        for (dtype, op, inputs, nodes, wanted) in [
+            (Type::Bf16, Op::Sum, &[256.0, 1.0, 1.0][..], apart(3), 256.0),
+            (Type::Bf16, Op::Sum, &[256.0, 1.0, 1.0], vec![vec![0], vec![1, 2]], 258.0),
+            (Type::Bf16, Op::Sum, &[256.0, 1.0, 1.0, 1.0], apart(4), 258.0),
+            (Type::F16, Op::Avg, &[65504.0, 65504.0], apart(2), 65504.0), // Divided first.
+        ] {
+            let inputs: Vec<_> = inputs.iter().map(|&x| dtype.element(x)).collect();
+            assert_eq!(dtype.reduce(op, &inputs, &[], &nodes), dtype.element(wanted), "{nodes:?}");
         }
     }
 }

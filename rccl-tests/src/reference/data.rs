@@ -73,6 +73,13 @@ fn scalar(dtype: Type, rank: usize, edition: usize) -> u64 {
     dtype.element(if dtype.format().is_some() { size / 7.0 } else { size })
 }
 
+/// The ranks of each node, given the node of each rank. Nodes are ordered by their lowest ranks.
+fn group(nodes: &[usize]) -> Vec<Vec<usize>> {
+    let members = |node| Vec::from_iter((0..nodes.len()).filter(|&rank| nodes[rank] == node));
+    let groups = nodes.iter().map(|&node| members(node)).enumerate();
+    groups.filter(|(rank, members)| members[0] == *rank).map(|(_, members)| members).collect()
+}
+
 /// The data of one call, as one rank sees it.
 #[derive(Clone)]
 pub(crate) struct Values {
@@ -88,31 +95,41 @@ pub(crate) struct Values {
 
 impl Values {
     /// The seeded data, which differs from round to round. So does a scalar on the device.
-    pub(crate) fn seeded(dtype: Type, op: Op, rank: usize, size: usize, round: usize) -> Self {
-        type Key = (Type, Op, usize, usize, usize);
+    pub(crate) fn seeded(dtype: Type, op: Op, rank: usize, nodes: &[usize], round: usize) -> Self {
+        type Key = (Type, Op, usize, Vec<usize>, usize);
         thread_local!(static KNOWN: RefCell<HashMap<Key, Values>> = RefCell::default());
         let edition = if op == Op::DevicePreMul { round % 2 } else { 0 };
         let compute = || {
+            let size = nodes.len();
             let inputs = (0..size).map(|rank| input(dtype, rank)).collect();
-            Self::compute(op, inputs, input(dtype, size + rank), rank, edition)
+            Self::compute(op, inputs, input(dtype, size + rank), rank, nodes, edition)
         };
         KNOWN.with_borrow_mut(|known| {
-            known.entry((dtype, op, rank, size, edition)).or_insert_with(compute).skip(round * 1021)
+            let key = (dtype, op, rank, nodes.to_vec(), edition);
+            known.entry(key).or_insert_with(compute).skip(round * 1021)
         })
     }
 
     /// The results of these inputs, whose periods are equal.
-    pub(crate) fn of(op: Op, inputs: Vec<Pattern>, rank: usize) -> Self {
+    pub(crate) fn of(op: Op, inputs: Vec<Pattern>, rank: usize, nodes: &[usize]) -> Self {
         let bias = inputs[rank].skip(1);
-        Self::compute(op, inputs, bias, rank, 0)
+        Self::compute(op, inputs, bias, rank, nodes, 0)
     }
 
-    fn compute(op: Op, inputs: Vec<Pattern>, bias: Pattern, rank: usize, edition: usize) -> Self {
+    fn compute(
+        op: Op,
+        inputs: Vec<Pattern>,
+        bias: Pattern,
+        rank: usize,
+        nodes: &[usize],
+        edition: usize,
+    ) -> Self {
         let (dtype, indices) = (bias.dtype, 0..bias.period());
         let scalars: Vec<_> = (0..inputs.len()).map(|rank| scalar(dtype, rank, edition)).collect();
+        let nodes = group(nodes);
         let reduce = |index| {
             let column: Vec<_> = inputs.iter().map(|input| input.get(index)).collect();
-            dtype.reduce(op, &column, &scalars)
+            dtype.reduce(op, &column, &scalars, &nodes)
         };
         let reduced = Pattern::new(dtype, indices.clone().map(reduce)).computed();
         let apply_bias = |index| dtype.apply_bias(op, reduced.get(index), bias.get(index));

@@ -39,7 +39,7 @@ fn every_pair_of_fp8_values_matches_the_reference(rank: &Rank) {
     for dtype in [Type::E4m3, Type::E5m2] {
         let inputs = [8, 0].map(|shift| Pattern::new(dtype, (0..PAIRS).map(|n| n >> shift & 255)));
         for op in Op::ALL {
-            let values = Values::of(op, inputs.to_vec(), rank.index);
+            let values = Values::of(op, inputs.to_vec(), rank.index, &comm.nodes);
             for call in [Call::AllReduce, Call::AllReduceWithBias, Call::ReduceScatter] {
                 for count in [PAIRS as usize, 17 * PAIRS as usize] {
                     let case = Case { op, ..Case::new(call, dtype, count) };
@@ -77,7 +77,8 @@ fn min_and_max_skip_a_nan_and_sum_keeps_it(rank: &Rank) {
         for dtype in [Type::F16, Type::Bf16, Type::F32, Type::F64] {
             let everywhere = |value| Pattern::new(dtype, [dtype.element(value)]);
             for (op, result) in [(Op::Min, min), (Op::Max, max), (Op::Sum, NAN)] {
-                let values = Values::of(op, inputs.map(everywhere).to_vec(), rank.index);
+                let values =
+                    Values::of(op, inputs.map(everywhere).to_vec(), rank.index, &comm.nodes);
                 let values = Values { reduced: everywhere(result).computed(), ..values };
                 for count in [3, 1027, 100_003] {
                     let case = Case { op, ..Case::new(Call::AllReduce, dtype, count) };

@@ -9,7 +9,7 @@ use super::settings::{log_to_file, read_log};
 use super::{KIB, MIB, expect_failure, few_on_a_gpu, short_or_soak, sum, sum_works};
 use crate::OPTIONS;
 use crate::case::{Call, Case, Staged, attempt, check};
-use crate::harness::{Rank, Test, test};
+use crate::harness::{Layout, Rank, Test, test};
 use crate::reference::{Image, Op, Type, hash};
 use crate::system::abi::{Code, Config};
 use crate::system::process::{limit, set};
@@ -284,6 +284,9 @@ fn a_rank_that_leaves_is_no_error_until_a_call_needs_it(rank: &Rank) {
 /// Rank 2 is first slow, and then never comes.
 fn a_stall_is_logged_and_a_timeout_names_the_absent(rank: &Rank) {
     let _log = log_to_file(rank);
+    // Over the network, rank 1 may get rank 2's data by way of rank 0.
+    let awaited =
+        if rank.index == 0 || Layout::is_shared() { "rank 2 (host" } else { "waits for rank" };
     let warning = set("RCCL_STALL_WARNING", "0.2");
     let comm = rank.world();
     if rank.index == 2 {
@@ -295,7 +298,7 @@ fn a_stall_is_logged_and_a_timeout_names_the_absent(rank: &Rank) {
     staged.issue(&stream);
     if rank.index != 2 {
         let is_the_stall = |line: &str| {
-            ["stalled", "#0 AllReduce(count 1234", "rank 2 (host"].iter().all(|s| line.contains(s))
+            ["stalled", "#0 AllReduce(count 1234", awaited].iter().all(|s| line.contains(s))
         };
         while !read_log(rank, "environment").lines().any(is_the_stall) {
             sleep(Duration::from_millis(10));
@@ -309,7 +312,7 @@ fn a_stall_is_logged_and_a_timeout_names_the_absent(rank: &Rank) {
     let comm = rank.world();
     check(rank, &comm, [sum(11), sum(22)]);
     if rank.index != 2 {
-        let reason = ["timed out", "#2 AllReduce(count 33", "rank 2 (host", "RCCL_TIMEOUT"];
+        let reason = ["timed out", "#2 AllReduce(count 33", awaited, "RCCL_TIMEOUT"];
         expect_failure(attempt(rank, &comm, sum(33)), &reason);
         // Another thread may be writing it.
         let calls = "#1 AllReduce(count 22, float32, sum)\n    #2 AllReduce(count 33";

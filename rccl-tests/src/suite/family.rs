@@ -43,7 +43,9 @@ fn split(comm: &Comm, choice: impl Fn(usize) -> (i32, i32)) -> Option<Comm> {
     let mut ranks = Vec::from_iter((0..comm.size).filter(|&rank| choice(rank).0 == color));
     ranks.sort_by_key(|&rank| (choice(rank).1, rank));
     let index = ranks.iter().position(|&rank| rank == comm.rank)?;
-    Some(child?.adopt(index, ranks.len()))
+    let mut child = child?.adopt(index, ranks.len());
+    child.nodes = ranks.iter().map(|&rank| comm.nodes[rank]).collect();
+    Some(child)
 }
 
 fn a_split_orders_its_ranks_by_key_and_outlives_its_parent(rank: &Rank) {

@@ -95,7 +95,7 @@ fn only_the_outermost_end_launches(rank: &Rank) {
 fn a_group_spans_communicators_and_streams(rank: &Rank) {
     let forwards = rank.world();
     let backwards = Comm::init(rank.size, rank.id_from(0), rank.size - 1 - rank.index);
-    let comms = [forwards, backwards.expect("ncclCommInitRank")];
+    let comms = [forwards, backwards.expect("ncclCommInitRank").among((0..rank.size).rev())];
     let streams = [(); 3].map(|()| Stream::new(rank.device()));
     for cases in short_tour(rank.size).chunks(11) {
         let stage = |(n, &case): (usize, _)| Staged::new(rank, &comms[n % 2], case);

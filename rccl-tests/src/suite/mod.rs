@@ -11,6 +11,7 @@ mod groups;
 mod kill;
 mod lifecycle;
 mod misuse;
+mod network;
 mod point_to_point;
 mod queries;
 mod registration;
@@ -53,6 +54,7 @@ pub(crate) fn all() -> Vec<Test> {
         teardown::tests,
         failure::tests,
         kill::tests,
+        network::tests,
     ];
     modules.iter().flat_map(|tests| tests()).collect()
 }

@@ -13,8 +13,8 @@ use crate::system::{Comm, last_error};
 pub(super) fn tests() -> Vec<Test> {
     vec![
         test!(any_limit_on_blocks_gives_the_same_results),
-        test!(results_are_the_same_without_p2p),
-        test!(NewProcesses, the_log_names_the_transport).ranks([2]),
+        test!(results_are_the_same_without_p2p).in_one_node(),
+        test!(NewProcesses, the_log_names_the_transport).ranks([2]).in_one_node(),
         test!(NewProcesses, the_environment_beats_the_configuration_file).ranks([2]),
         test!(NewProcesses, a_bad_tuning_value_is_named).ranks([2]),
     ]

@@ -25,7 +25,7 @@ fn calls_keep_their_order_across_streams(rank: &Rank) {
     let streams = [Stream::new(device), Stream::new(device), Stream::null(device)];
     let stream = |link: usize| &streams[(link + rank.index) % streams.len()];
     let first = (0..rank.size).map(|rank| input(Type::U64, rank)).collect();
-    let sum = |inputs| Values::of(Op::Sum, inputs, 0).reduced;
+    let sum = |inputs| Values::of(Op::Sum, inputs, 0, &comm.nodes).reduced;
     let wanted = (1..LINKS).fold(sum(first), |sofar, _| sum(vec![sofar; rank.size]));
 
     for count in [1, 3 * KIB, 300 * KIB] {

@@ -11,8 +11,11 @@ use crate::system::{Comm, last_error};
 pub(super) fn tests() -> Vec<Test> {
     vec![
         test!(NewProcesses, an_odd_topology_file_is_passed_over_or_named).ranks([2]),
-        test!(a_dumped_topology_can_be_read_again).ranks([2]),
-        test!(NewProcesses, plans_for_a_pcie_tree_give_the_same_bits).ranks([6]).needs_gpu(),
+        test!(a_dumped_topology_can_be_read_again).ranks([2]).in_one_node(),
+        test!(NewProcesses, plans_for_a_pcie_tree_give_the_same_bits)
+            .ranks([6])
+            .needs_gpu()
+            .in_one_node(),
     ]
 }
 

@@ -7,6 +7,7 @@ use std::ptr;
 
 use super::abi::{self, Code, Config, Ptr, UniqueId};
 use super::{Buffer, Handle, Place, Stream};
+use crate::harness::Layout;
 use crate::reference::Type;
 
 /// A live communicator, destroyed when dropped.
@@ -14,6 +15,8 @@ pub(crate) struct Comm {
     raw: Ptr,
     pub(crate) rank: usize,
     pub(crate) size: usize,
+    /// By rank.
+    pub(crate) nodes: Vec<usize>,
     rounds: Cell<usize>,
 }
 
@@ -56,7 +59,13 @@ impl Comm {
 
     /// For a handle that another thread may end at any time.
     pub(crate) fn unchecked(handle: Handle, rank: usize, size: usize) -> Self {
-        Self { raw: handle.raw(), rank, size, rounds: Cell::new(0) }
+        Self { raw: handle.raw(), rank, size, nodes: Layout::nodes(0..size), rounds: Cell::new(0) }
+    }
+
+    /// Says which of the test's ranks it holds, in its own order, if not the first ones.
+    pub(crate) fn among(mut self, ranks: impl IntoIterator<Item = usize>) -> Self {
+        self.nodes = Layout::nodes(ranks);
+        self
     }
 
     pub(crate) fn handle(&self) -> Handle {

@@ -42,8 +42,10 @@ impl Rank {
             let previous = state.stall.take().filter(|stall| stall.number == progress.stalls);
             let wait =
                 self.doctor(state).filter(|_| !progress.waiting_for.is_empty())?.wait(&progress);
-            let fresh = Stall { number: progress.stalls, since: Instant::now(), logged: false };
-            let stall = state.stall.insert(previous.unwrap_or(fresh));
+            let (since, logged) =
+                previous.map_or((Instant::now(), false), |it| (it.since, it.logged));
+            let stall = Stall { number: progress.stalls, since, logged, wait: wait.clone() };
+            let stall = state.stall.insert(stall);
             let span = stall.since.elapsed();
             let is_news = !stall.logged && span >= self.settings.stall_warning;
             stall.logged |= is_news;
@@ -166,7 +168,12 @@ impl Doctor<'_> {
             }
             _ => None,
         });
-        let hearsay = || Some(failure!(Remote, "another rank failed: {}", state.hearsay.as_ref()?));
+        // Across nodes, the rank that timed out may have waited for this one, and this for the culprit.
+        let hearsay = || {
+            let text = state.hearsay.as_ref()?;
+            let wait = state.stall.as_ref().map(|stall| format!("; here, {}", stall.wait));
+            Some(failure!(Remote, "another rank failed: {text}{}", wait.unwrap_or_default()))
+        };
         let own = match fault {
             None | Some(Fault::Aborted) => None,
             Some(Fault::Departed { peer }) => Some(self.departure(peer)),
@@ -222,7 +229,14 @@ impl Doctor<'_> {
             _ => "look at that rank's output, then abort or shrink the communicator",
         };
         let (name, last) = (self.roster.name(peer), self.last_call());
-        failure!(Remote, "{name} is lost: {cause}{last}; {remedy}")
+        let is_lost = |(&rank, absence): (&usize, &Absence)| {
+            (rank != peer && matches!(absence, Absence::Lost { .. })).then_some(rank)
+        };
+        let others = match &Vec::from_iter(self.state.absent.iter().filter_map(is_lost))[..] {
+            [] => String::new(),
+            ranks => format!("; also lost are ranks {ranks:?}"),
+        };
+        failure!(Remote, "{name} is lost: {cause}{others}{last}; {remedy}")
     }
 
     fn departure(&self, peer: usize) -> Error {
@@ -266,7 +280,7 @@ impl Doctor<'_> {
 
     fn report_wait(&self) -> Option<Wait> {
         let progress = self.state.monitor.as_ref()?.progress();
-        let stall = self.state.stall.filter(|stall| stall.number == progress.stalls);
+        let stall = self.state.stall.as_ref().filter(|stall| stall.number == progress.stalls);
         (!progress.waiting_for.is_empty()).then(|| Wait {
             call: self.waiting_call(&progress),
             ranks: progress.waiting_for.clone(),

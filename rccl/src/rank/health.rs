@@ -78,11 +78,12 @@ pub(super) enum Absence {
 }
 
 /// One long wait, as the watcher has seen it.
-#[derive(Clone, Copy)]
 pub(super) struct Stall {
     pub(super) number: u64,
     pub(super) since: Instant,
     pub(super) logged: bool,
+    /// Which call waits for whom, in words.
+    pub(super) wait: String,
 }
 
 #[derive(Default)]

@@ -87,13 +87,18 @@ fn without(rank: &Rank, victim: usize) -> (usize, usize) {
     (rank.index - usize::from(rank.index > victim), rank.size - 1)
 }
 
+fn sum_works_without(rank: &Rank, comm: Comm, victim: usize) {
+    sum_works(rank, &comm.among((0..rank.size).filter(|&other| other != victim)));
+}
+
 fn start_again(rank: &Rank, victim: usize) {
     let comm = rank.world();
     lose_a_rank(rank, &comm, victim);
     sleep(Duration::from_millis(60) * rank.index as u32);
     comm.abort();
     let (index, size) = without(rank, victim);
-    sum_works(rank, &Comm::init(size, rank.id_from(1), index).expect("the survivors' init"));
+    let survivors = Comm::init(size, rank.id_from(1), index).expect("the survivors' init");
+    sum_works_without(rank, survivors, victim);
 }
 
 fn survivors_name_rank_0_and_start_again(rank: &Rank) {
@@ -109,7 +114,7 @@ fn shrink_and_sum(rank: &Rank, comm: &Comm, victim: usize, flags: i32) {
     let child = comm.handle().shrink(&[victim], flags).expect("ncclCommShrink");
     comm.async_error().expect("the parent's state after a shrink");
     let (index, size) = without(rank, victim);
-    sum_works(rank, &child.adopt(index, size));
+    sum_works_without(rank, child.adopt(index, size), victim);
 }
 
 /// First blocking and with the default flags, then non-blocking and with NCCL_SHRINK_ABORT.
@@ -154,7 +159,8 @@ fn a_death_during_init_is_named(rank: &Rank) {
         rank.barrier();
     }
     let (index, size) = without(rank, 2);
-    sum_works(rank, &Comm::init(size, rank.id_from(0), index).expect("the survivors' init"));
+    let survivors = Comm::init(size, rank.id_from(0), index).expect("the survivors' init");
+    sum_works_without(rank, survivors, 2);
 }
 
 fn a_paused_rank_is_waited_for_and_a_silent_one_is_named(rank: &Rank) {
