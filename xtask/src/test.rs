@@ -8,6 +8,14 @@ use crate::{
     bindings, dist, dist_tests, header, net_plugin, packaging, python, soft_roce, stand_in, target,
 };
 
+/// Arguments of `rccl-tests`: everything over TCP and on two nodes, and then the other shapes.
+const ACROSS_NODES: [&str; 4] = [
+    "--layouts tcp,interleaved --ranks 4 --skip any_number",
+    "--layouts pairs,last-apart,tcp-pairs --ranks 4 collectives::",
+    "--layouts pairs,last-apart,tcp-pairs,apart --ranks 5 arithmetic::",
+    "--layouts pairs --ranks 8 collectives::",
+];
+
 pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
     let mut not_run = vec!["the tests on a GPU: see docs/testing.md".to_owned()];
     let has_kernels = kernels::configure(sh, Images::AtHand)?;
@@ -35,6 +43,9 @@ pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
     let (library, flag) = (target("dist/lib/librccl.so"), soak.then_some("--soak"));
     cmd!(sh, "cargo run --release --package rccl-tests -- --library {library} {flag...}").run()?;
     let tests = target("release/rccl-tests");
+    for selection in ACROSS_NODES {
+        cmd!(sh, "{tests} --library {library}").args(selection.split(' ')).run()?;
+    }
     net_plugin::test(sh, &tests, &library)?;
     if soft_roce::is_possible(sh) {
         soft_roce::test(sh, &tests, &library, &[])?;
