@@ -39,10 +39,6 @@ pub(crate) fn all() -> Vec<Test> {
         point_to_point::tests,
         groups::tests,
         buffers::tests,
-        windows::tests,
-        registration::tests,
-        copy_engines::tests,
-        signals::tests,
         streams::tests,
         misuse::tests,
         settings::tests,
@@ -56,7 +52,10 @@ pub(crate) fn all() -> Vec<Test> {
         kill::tests,
         network::tests,
     ];
-    modules.iter().flat_map(|tests| tests()).collect()
+    // These are about shared memory, or make their own nodes.
+    let local = [windows::tests, registration::tests, copy_engines::tests, signals::tests];
+    let local = local.iter().flat_map(|tests| tests()).map(Test::in_one_node);
+    modules.iter().flat_map(|tests| tests()).chain(local).collect()
 }
 
 /// Picks the short form of a test, or under `--soak` the full one.
