@@ -194,3 +194,27 @@ fn bad_arguments_are_named_and_leave_the_session_usable() {
         assert_eq!(session.all_gather(&large[1..]).unwrap(), [&large[1..]; 2]);
     });
 }
+
+#[test]
+fn letters_come_unasked_in_order_and_apart_from_exchanges() {
+    run(3, 1, |session, events| {
+        session.members().unwrap();
+        let file = File::from(memfd_create("letter", MemfdFlags::CLOEXEC).unwrap());
+        file.write_all_at(b"enclosed", 0).unwrap();
+        if session.rank() == 2 {
+            session.post(&[0, 1], b"first", &[file.as_fd()]).unwrap();
+            session.post(&[0, 1], b"second", &[]).unwrap();
+            assert!(matches!(session.post(&[2], b"", &[]), Err(Error::InvalidArgument(_))));
+        }
+        let parcels = session.exchange_local(&[0, 1, 2], b"parcel", &[]).unwrap();
+        assert!(parcels.into_iter().all(|parcel| parcel.unwrap().bytes == b"parcel"));
+        if session.rank() < 2 {
+            assert_eq!(events.recv_timeout(PATIENCE), Ok(Event::Letter { rank: 2 }));
+            let [(2, first), (2, second)] = &session.take_letters()[..] else { panic!() };
+            assert_eq!((&first.bytes[..], &second.bytes[..]), (&b"first"[..], &b"second"[..]));
+            let mut enclosed = [0; 8];
+            File::from(first.fds[0].try_clone().unwrap()).read_exact_at(&mut enclosed, 0).unwrap();
+            assert_eq!((&enclosed, second.fds.len()), (b"enclosed", 0));
+        }
+    });
+}

@@ -1,10 +1,12 @@
 //! Buffers that one rank registers by itself, and plain buffers within one process.
 
 use std::ptr::null_mut;
+use std::thread;
+use std::time::Duration;
 
 use super::windows::{ARENA, LARGE, LENT, READ, UNMAPS, has_virtual_memory, shareable};
-use super::{MIB, tour};
-use crate::case::{Call, Case, Staged, check};
+use super::{MIB, expect_failure, tour};
+use crate::case::{Call, Case, Staged, attempt, check};
 use crate::harness::{Rank, Test, test};
 use crate::reference::Type;
 use crate::system::abi::{self, Code};
@@ -28,6 +30,9 @@ pub(super) fn tests() -> Vec<Test> {
             .needs("ROCm 7.0", has_virtual_memory()),
         test!(a_handle_is_null_or_works_once).ranks([2]),
         test!(OneThread, the_gpus_of_one_process_read_plain_buffers).ranks([3]).needs_gpu(),
+        test!(OneThread, a_late_peer_does_not_read_what_an_aborted_rank_has_freed)
+            .ranks([2])
+            .needs_gpu(),
     ]
 }
 
@@ -149,16 +154,7 @@ fn the_gpus_of_one_process_read_plain_buffers(ranks: &[Rank]) {
         [("0", Memory::Plain, 2), ("0", Memory::Pinned, 0), ("1", Memory::Plain, 0)]
     {
         let _setting = set("NCCL_P2P_DIRECT_DISABLE", disabled);
-        let devices = Vec::from_iter(ranks.iter().map(|rank| rank.device().ordinal));
-        let mut handles = vec![null_mut(); ranks.len()];
-        // SAFETY: both arrays have an entry for each rank, and a success fills the handles.
-        let comms = unsafe {
-            abi::ncclCommInitAll(handles.as_mut_ptr(), ranks.len() as _, devices.as_ptr())
-                .expect("ncclCommInitAll");
-            Vec::from_iter(
-                ranks.iter().map(|rank| Comm::adopt(handles[rank.index], rank.index, rank.size)),
-            )
-        };
+        let comms = init_all(ranks);
         let stage = |(rank, comm)| Staged::new(rank, comm, large(Call::AllReduce, memory, rank));
         let mut staged = Vec::from_iter(ranks.iter().zip(&comms).map(stage));
         group(|| {
@@ -168,5 +164,35 @@ fn the_gpus_of_one_process_read_plain_buffers(ranks: &[Rank]) {
         ranks.iter().for_each(|rank| rank.stream().wait());
         staged.iter().for_each(Staged::verify);
         log.expect(READ, lent * ranks.len());
+    }
+}
+
+/// The stand-in for HIP crashes on a read of freed memory, as a GPU would fault.
+fn a_late_peer_does_not_read_what_an_aborted_rank_has_freed(ranks: &[Rank]) {
+    let [early, late] = ranks else { unreachable!() };
+    for call in [Call::AllReduce, Call::SendRecv] {
+        let [aborted, comm] = init_all(ranks).try_into().ok().expect("two communicators");
+        early.heap.share_own(Memory::Plain, 8 * MIB);
+        let mut staged = Staged::new(early, &aborted, large(call, Memory::Shareable, early));
+        staged.issue(early.stream());
+        let buffers = staged.into_outcome();
+        // Time for its kernel to offer them.
+        thread::sleep(Duration::from_millis(300));
+        aborted.abort();
+        early.stream().wait();
+        drop(buffers);
+        early.heap.unshare();
+        expect_failure(attempt(late, &comm, large(call, Memory::Plain, late)), &["rank 0"]);
+    }
+}
+
+fn init_all(ranks: &[Rank]) -> Vec<Comm> {
+    let devices = Vec::from_iter(ranks.iter().map(|rank| rank.device().ordinal));
+    let mut handles = vec![null_mut(); ranks.len()];
+    // SAFETY: both arrays have an entry for each rank, and a success fills the handles.
+    unsafe {
+        abi::ncclCommInitAll(handles.as_mut_ptr(), ranks.len() as _, devices.as_ptr())
+            .expect("ncclCommInitAll");
+        ranks.iter().map(|rank| Comm::adopt(handles[rank.index], rank.index, rank.size)).collect()
     }
 }

@@ -2,14 +2,14 @@
 
 use std::ptr::null_mut;
 
-use super::{KIB, MIB, short_or_soak, tour};
-use crate::case::{Call, Case, Staged, check};
+use super::{KIB, MIB, expect_failure, short_or_soak, tour};
+use crate::case::{Call, Case, Staged, attempt, check};
 use crate::harness::{Rank, Test, test};
 use crate::reference::{Type, hash, input};
 use crate::system::abi::Code;
 use crate::system::process::set;
 use crate::system::registration::{self, SYMMETRIC};
-use crate::system::{Log, Memory, Window, group, last_error};
+use crate::system::{Log, Memory, Registration, Window, group, last_error};
 
 pub(super) fn tests() -> Vec<Test> {
     vec![
@@ -24,6 +24,8 @@ pub(super) fn tests() -> Vec<Test> {
         test!(a_group_stores_its_windows_at_its_end).ranks([2]),
         test!(one_ranks_obstacle_gives_all_a_null_window).ranks([2]),
         test!(a_bad_argument_is_refused_with_no_wait).ranks([2]),
+        test!(a_window_lasts_through_suspend_and_ends_after_a_failure).ranks([2]),
+        test!(memory_that_is_freed_too_early_keeps_its_addresses).ranks([2]),
     ]
 }
 
@@ -210,4 +212,32 @@ fn a_bad_argument_is_refused_with_no_wait(rank: &Rank) {
     // SAFETY: the communicator is live, and a window's handle is only looked up.
     let again = unsafe { registration::ncclCommWindowDeregister(comm.raw(), stale) };
     assert_eq!(again, Code::INVALID_ARGUMENT);
+}
+
+fn a_window_lasts_through_suspend_and_ends_after_a_failure(rank: &Rank) {
+    let log = Log::start(&rank.folder, "REG");
+    let (comm, arena) = (rank.world(), rank.heap.share(ARENA));
+    let (window, registration) = (Window::new(&comm, &arena), Registration::new(&comm, &arena));
+    comm.handle().suspend(1).expect("ncclCommSuspend");
+    comm.handle().resume().expect("ncclCommResume");
+    let case = |bytes| shareable(Case::of_bytes(Call::AllReduce, Type::F32, bytes, rank.size));
+    check(rank, &comm, [case(LENT)]);
+    log.expect("peers may read and write", 2);
+    expect_failure(attempt(rank, &comm, case(LENT + 8 * rank.index)), &["collective #1"]);
+    drop((window, registration));
+    rank.barrier();
+}
+
+fn memory_that_is_freed_too_early_keeps_its_addresses(rank: &Rank) {
+    let (comm, old) = (rank.world(), rank.heap.share(ARENA));
+    let _window = Window::new(&comm, &old);
+    for _ in 0..4 {
+        let new = rank.heap.share(ARENA);
+        assert!(new.at(0).addr().abs_diff(old.at(0).addr()) >= ARENA);
+        check(
+            rank,
+            &comm,
+            [shareable(Case::of_bytes(Call::AllReduce, Type::F32, LENT, rank.size))],
+        );
+    }
 }

@@ -62,9 +62,14 @@ impl Heap {
 
     /// The same with memory of any kind.
     pub(crate) fn share_own(&self, memory: Memory, bytes: usize) -> Buffer {
-        self.shareable.take();
+        self.unshare();
         let arena = Arena::new(&self.stream, memory, bytes);
         self.shareable.borrow_mut().insert(arena).whole()
+    }
+
+    /// Frees that memory, once no buffer is left in it.
+    pub(crate) fn unshare(&self) {
+        self.shareable.take();
     }
 
     /// Reads the device's memory at an address that the library gave.
