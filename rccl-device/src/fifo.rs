@@ -40,7 +40,7 @@ pub struct Fifo {
 impl Fifo {
     /// An empty FIFO for kernels on `device`, with its payloads in pinned host memory.
     pub fn new(device: &dyn Device, slot_bytes: usize) -> Result<Self> {
-        let data = Host.allocate(SLOTS * slot_bytes)?;
+        let data = pinnable(SLOTS * slot_bytes)?;
         let span = Span::from(&data);
         Self::assemble(device, device.map_host(data)?, Memory { span, place: Place::Host })
     }
@@ -52,7 +52,7 @@ impl Fifo {
     }
 
     fn assemble(device: &dyn Device, mapped_data: Region, data: Memory) -> Result<Self> {
-        let control = Host.allocate(size_of::<Control>())?;
+        let control = pinnable(size_of::<Control>())?;
         let mapped_control = device.map_host(control.clone())?;
         let layout = Layout {
             control: mapped_control.address() as u64,
@@ -83,6 +83,11 @@ impl Fifo {
         let bytes = self.layout.slot_bytes as usize;
         Span { address: self.data.span.address + number as usize % SLOTS * bytes, bytes }
     }
+}
+
+/// Shared, because a fork would otherwise move the parent off the pages that a GPU has pinned.
+fn pinnable(bytes: usize) -> Result<Region> {
+    Ok(Host.allocate_shared(bytes)?.0)
 }
 
 #[cfg(test)]

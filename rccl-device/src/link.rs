@@ -97,6 +97,14 @@ pub enum Error {
     Failed(String),
 }
 
+impl Error {
+    /// For a message that belongs to an earlier or a later call. Some pair of ranks then has two
+    /// different calls to show, and its error is on the way.
+    pub fn stray_message() -> Self {
+        Self::Failed("the peer sent a message of another call".to_owned())
+    }
+}
+
 /// Either end of a link. Once it is dropped, nothing touches the memory that it was given.
 pub trait Connector: Send {
     /// Moves what can move, and returns the oldest queued message if that has finished. Its memory

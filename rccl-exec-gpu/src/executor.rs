@@ -16,14 +16,14 @@ use rccl_plan::{Wiring, Work};
 use crate::collective::Collectives;
 use crate::kernels::Kernels;
 use crate::lender::Lender;
+use crate::links::{Links, strand_bytes};
 use crate::order::Order;
 use crate::scratch::Layout;
-use crate::transfers::{TABLE_BYTES, Transfers};
-use crate::{Error, Monitor, Options, Result};
+use crate::transfers::{Transfers, table_bytes};
+use crate::{Error, Monitor, Options, Result, Uplink};
 
-/// Offsets in [`Resident::memory`], after the [`State`].
-const TABLE: usize = size_of::<State>();
-const PROGRAMS: usize = TABLE + TABLE_BYTES;
+/// An offset in [`Resident::memory`], which holds the [`State`], the programs and then the table.
+const PROGRAMS: usize = size_of::<State>();
 
 /// What a stopped kernel still touches. A graph that has captured one keeps this alive, so it can
 /// be replayed, to no effect, or destroyed after its communicator has gone.
@@ -78,6 +78,10 @@ pub struct Executor {
     team: Team,
     collectives: Collectives,
     transfers: Transfers,
+    /// The address of the transfers' table.
+    table: usize,
+    /// If there are other teams. It then runs the collectives.
+    links: Option<Links>,
     loans: Arc<Loans>,
     engine: Option<Engine>,
     /// The number of the next collective.
@@ -87,26 +91,31 @@ pub struct Executor {
 }
 
 impl Executor {
-    /// `scratch` has every rank's [`scratch_bytes`](crate::scratch_bytes), zeroed and mapped for `gpu`.
+    /// `scratch` has the whole team's [`scratch_bytes`](crate::scratch_bytes), zeroed and mapped for `gpu`.
     /// Plans are fitted to `wiring`, which all ranks then agree on, and otherwise to the fabric.
     pub fn new(
         gpu: &'static Gpu,
         options: &Options,
         wiring: Option<&Wiring>,
         scratch: Vec<Region>,
+        uplink: Option<Uplink>,
     ) -> Result<Self> {
         assert!((1..=MAX_LANES).contains(&options.max_blocks));
+        assert_eq!(options.has_links, uplink.is_some());
         assert!(options.ranks == 1 || scratch.len() == options.ranks);
         assert!(scratch.iter().all(|region| region.bytes() >= crate::scratch_bytes(options)));
         let mut addresses = [0; MAX_RANKS];
         addresses.iter_mut().zip(&scratch).for_each(|(to, region)| *to = region.address() as u64);
         let (collectives, programs) = Collectives::new(options, wiring, &addresses);
 
-        let monitor = Monitor::new()?;
+        let table = PROGRAMS + size_of_val(&programs[..]);
+        let strand_bytes = uplink.as_ref().map_or(0, |uplink| strand_bytes(uplink.cluster.ranks()));
+        let links = uplink.map(|uplink| Links::new(gpu, options, uplink)).transpose()?;
+        let monitor = Monitor::new(links.as_ref().map(Links::watch))?;
         let resident = Arc::new(Resident {
             gpu,
             finished: gpu.outside_capture(Current::create_event)?,
-            memory: gpu.allocate(PROGRAMS + size_of_val(&programs[..]))?,
+            memory: gpu.allocate(table + table_bytes(strand_bytes))?,
             status: gpu.map_host(monitor.page.clone())?,
             graphs: Arc::default(),
         });
@@ -126,7 +135,8 @@ impl Executor {
                 if let Err(error) = leaving.quiesce() {
                     tracing::warn!(target: "INIT", "stopping a communicator's kernels: {error}");
                 }
-                drop(scratch);
+                // The monitor keeps the FIFOs.
+                drop((scratch, stopper));
             }),
             kernels: Kernels::of(gpu)?,
             team: Team {
@@ -140,6 +150,8 @@ impl Executor {
             },
             collectives,
             transfers: Transfers::new(options),
+            table: resident.memory.address() + table,
+            links,
             loans: Arc::default(),
             engine: None,
             sequence: first,
@@ -182,6 +194,11 @@ impl Executor {
         self.resident.memory.bytes()
     }
 
+    /// Closes its links for good, when it has no work left.
+    pub fn hang_up(&mut self) {
+        self.links.iter_mut().for_each(Links::hang_up);
+    }
+
     /// Stops the kernels, and waits at most `limit` for them to leave and for the memory to be freed.
     pub fn close(self, limit: Duration) {
         self.monitor.abort();
@@ -196,6 +213,14 @@ impl Executor {
             Launcher { kernels: self.kernels, current, stream: self.order.lead(), team: self.team };
         let (ranks, captured) = (self.team.ranks as usize, self.order.is_captured());
         let lender = Lender { loans: &self.loans, ranks, captured };
+        if let Some(links) = &self.links {
+            // SAFETY: the caller's contract, and `submit` has prepared the work.
+            unsafe {
+                let launched =
+                    links.launch(&launcher, work, &mut self.transfers, &lender, self.table);
+                return launched.and(self.order.mark(current));
+            }
+        }
         let memory = self.resident.memory.address();
         // SAFETY: the caller's contract; `new` put the programs and the table at these offsets, and
         // teardown and the recall of a window wait for the mark.
@@ -226,7 +251,7 @@ impl Executor {
                     &lender,
                     memory + PROGRAMS,
                 )?;
-                self.transfers.launch(&launcher, work, &lender, memory + TABLE)?;
+                self.transfers.launch(&launcher, work, None, &lender, self.table)?;
                 crate::signals::launch(&launcher, work.signals)
             };
             // Teardown has to wait for the first kernels even if a later one was refused.
@@ -290,6 +315,7 @@ pub unsafe fn submit(batches: &mut [Batch<'_>]) -> Result<()> {
         });
         let Batch { executor, work, streams } = &mut batches[index];
         Transfers::check(work)?;
+        executor.links.iter_mut().try_for_each(|links| links.prepare(work))?;
         // SAFETY: the caller's contract.
         unsafe { executor.order.choose(&executor.resident.gpu.enter()?, streams, shared)? };
     }

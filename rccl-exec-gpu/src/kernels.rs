@@ -23,6 +23,8 @@ pub(crate) struct Kernels {
     pub(crate) transfers: Kernel,
     pub(crate) signals: Kernel,
     pub(crate) upload: Kernel,
+    pub(crate) linked_plan: Kernel,
+    pub(crate) linked_transfers: Kernel,
 }
 
 impl Kernels {
@@ -64,6 +66,8 @@ impl Kernels {
             transfers: kernel("transfers", BULK_THREADS)?,
             signals: kernel("signals", MAX_RANKS)?,
             upload: kernel("upload", MAX_WAVE)?,
+            linked_plan: kernel("linked_plan", BULK_THREADS)?,
+            linked_transfers: kernel("linked_transfers", BULK_THREADS)?,
         })
     }
 }
@@ -75,10 +79,11 @@ impl Kernels {
 /// the user says otherwise, half the GPU is left for a second communicator.
 pub fn block_limit(gpu: &'static Gpu, sharers: usize, wanted: Option<usize>) -> Result<usize> {
     let kernels = Kernels::of(gpu)?;
-    let waiting = [&kernels.packets, &kernels.fused, &kernels.plan]
-        .into_iter()
-        .flatten()
-        .chain([&kernels.transfers]);
+    let waiting = [&kernels.packets, &kernels.fused, &kernels.plan].into_iter().flatten().chain([
+        &kernels.transfers,
+        &kernels.linked_plan,
+        &kernels.linked_transfers,
+    ]);
     let per_unit = waiting.map(|kernel| kernel.blocks_per_unit).min().unwrap_or_default();
     let room = per_unit * gpu.info().compute_units;
     let share = room / sharers;

@@ -2,13 +2,15 @@
 //!
 //! An [`Executor`] is one rank of one communicator. It is given every rank's scratch memory,
 //! already mapped, and from then on a collective is one kernel launch that allocates nothing.
-//! It knows no transport and no other rank's host.
+//! It knows no transport and no other rank's host. If the communicator has other teams, it also
+//! gets an [`Uplink`], and a call that is the first to need a link opens it.
 
 mod collective;
 mod executor;
 mod fusion;
 mod kernels;
 mod lender;
+mod links;
 mod monitor;
 mod order;
 mod packets;
@@ -21,6 +23,7 @@ mod tuning;
 
 pub use executor::{Batch, Executor, submit};
 pub use kernels::block_limit;
+pub use links::Uplink;
 pub use monitor::Monitor;
 use rccl_kernels::layout;
 use rccl_plan::{Fabric, Machine, Signature};
@@ -28,13 +31,15 @@ use rccl_plan::{Fabric, Machine, Signature};
 static_assertions::const_assert_eq!(layout::MAX_RANKS, rccl_plan::MAX_NODE_RANKS);
 static_assertions::const_assert_eq!(layout::SIGNATURE_BITS, Signature::WORD_BITS);
 
-/// What an executor is set up with. The ranks must agree on all but `rank` and `order_graphs`.
+/// What an executor is set up with. A team must agree on all but `rank` and `order_graphs`.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
-    /// This rank.
+    /// This rank's seat in its team.
     pub rank: usize,
-    /// The ranks in the node.
+    /// The ranks in the team.
     pub ranks: usize,
+    /// Whether there are other teams. They must agree on `max_blocks`, `fabric` and `first_sequence`.
+    pub has_links: bool,
     /// The most blocks in a launch: no more than any rank's [`block_limit`].
     pub max_blocks: usize,
     /// How the ranks are wired.
@@ -49,7 +54,7 @@ pub struct Options {
 
 /// The scratch memory that each rank has to share with the others.
 pub fn scratch_bytes(options: &Options) -> usize {
-    if options.ranks == 1 { 0 } else { scratch::Layout::new(options).bytes }
+    if options.ranks == 1 && !options.has_links { 0 } else { scratch::Layout::new(options).bytes }
 }
 
 /// What the cost model is told about GPUs that are wired by `fabric`.
@@ -89,11 +94,17 @@ pub enum Error {
          split the group"
     )]
     TooManyTransfers { count: usize, limit: usize },
+
+    #[error("could not start the thread that serves the network: {0}")]
+    Proxy(std::io::Error),
+
+    #[error("the communicator has closed its links")]
+    HungUp,
 }
 
 impl Error {
     /// Whether the user asked for something impossible, in which case nothing was enqueued.
     pub fn is_usage(&self) -> bool {
-        !matches!(self, Self::Device(_))
+        !matches!(self, Self::Device(_) | Self::Proxy(_))
     }
 }

@@ -121,6 +121,7 @@ mod tests {
             let options = Options {
                 rank: 0,
                 ranks,
+                has_links: false,
                 max_blocks: lanes,
                 fabric,
                 reducing_rings: false,

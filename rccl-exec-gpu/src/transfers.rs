@@ -2,27 +2,31 @@
 
 use bytemuck::{Zeroable, bytes_of};
 use rccl_kernels::layout::{
-    BULK_THREADS, INLINE_WORDS, MAX_RANKS, MAX_WAVE, MIN_SHARE_BYTES, Message, QUEUE_COPY,
-    QUEUE_RECEIVE, QUEUE_SEND, Queue, TransferArgs, UPLOAD_WORDS, UploadArgs,
+    BULK_THREADS, INLINE_WORDS, LinkedTransferArgs, MAX_RANKS, MAX_WAVE, MIN_SHARE_BYTES, Message,
+    QUEUE_COPY, QUEUE_RECEIVE, QUEUE_SEND, Queue, TransferArgs, UPLOAD_WORDS, UploadArgs,
 };
 use rccl_plan::{Direction, Transfer, Work};
 
 use crate::executor::Launcher;
 use crate::lender::Lender;
+use crate::links::Strands;
+use crate::links::tuning::ring_lanes;
 use crate::scratch::Layout;
 use crate::tuning::Tuning;
 use crate::{Error, Options, Result};
 
-const MAX_MESSAGES: usize = 16_384;
+pub(crate) const MAX_MESSAGES: usize = 16_384;
 
-/// The device memory for the longest table, in whole uploads.
-pub(crate) const TABLE_BYTES: usize = (2 * MAX_RANKS * size_of::<Queue>()
-    + MAX_MESSAGES * size_of::<Message>())
-.next_multiple_of(UPLOAD_WORDS * size_of::<u64>());
+/// The device memory for the longest table, in whole uploads, if its strands take `strand_bytes`.
+pub(crate) fn table_bytes(strand_bytes: usize) -> usize {
+    (2 * MAX_RANKS * size_of::<Queue>() + MAX_MESSAGES * size_of::<Message>() + strand_bytes)
+        .next_multiple_of(UPLOAD_WORDS * size_of::<u64>())
+}
 
 pub(crate) struct Transfers {
     layout: Layout,
     lanes: usize,
+    max_blocks: usize,
     lent_message_bytes: usize,
     /// The group's transfers by peer, sends first. This and the rest are kept for their capacity.
     order: Vec<(usize, u8, usize)>,
@@ -34,7 +38,8 @@ impl Transfers {
     pub(crate) fn new(options: &Options) -> Self {
         Self {
             layout: Layout::new(options),
-            lanes: options.max_blocks,
+            lanes: ring_lanes(options),
+            max_blocks: options.max_blocks,
             lent_message_bytes: Tuning::of(options.fabric).lent_message_bytes,
             order: Vec::new(),
             messages: Vec::new(),
@@ -51,21 +56,27 @@ impl Transfers {
 
     /// # Safety
     /// The work passed [`Self::check`], its buffers stay valid until it has run, and `table` is
-    /// [`TABLE_BYTES`] of this executor's device memory.
+    /// [`table_bytes`] of this executor's device memory. The same goes for the `strands`.
     pub(crate) unsafe fn launch(
         &mut self,
         launcher: &Launcher<'_>,
         work: &Work<'_>,
+        strands: Option<&Strands>,
         lender: &Lender<'_>,
         table: usize,
     ) -> Result<()> {
         let queues = self.tabulate(work, lender);
-        let Some(longest) = self.messages.iter().map(|message| message.bytes as usize).max() else {
+        let longest = self.messages.iter().map(|message| message.bytes as usize).max();
+        let near_blocks =
+            longest.map_or(0, |bytes| bytes.div_ceil(MIN_SHARE_BYTES).clamp(1, self.lanes));
+        let first_word = self.table.len() as u64;
+        let strands = strands.map_or(0, |strands| strands.append_to(&mut self.table));
+        let blocks = near_blocks + strands.min((self.max_blocks - near_blocks).max(1));
+        if blocks == 0 {
             return Ok(());
-        };
+        }
         let mut args = TransferArgs {
-            team: launcher
-                .team(longest.div_ceil(MIN_SHARE_BYTES).clamp(1, self.lanes), BULK_THREADS),
+            team: launcher.team(blocks, BULK_THREADS),
             queues: queues as u32,
             lanes: self.lanes as u32,
             area: self.layout.rings as u32,
@@ -86,8 +97,16 @@ impl Transfers {
                 unsafe { launcher.launch(launcher.kernels.upload, &team, bytes_of(&upload))? };
             }
         }
-        // SAFETY: the kernel's own arguments, over the caller's buffers.
-        unsafe { launcher.launch(launcher.kernels.transfers, &args.team, bytes_of(&args)) }
+        if strands == 0 {
+            // SAFETY: the kernel's own arguments, over the caller's buffers.
+            return unsafe {
+                launcher.launch(launcher.kernels.transfers, &args.team, bytes_of(&args))
+            };
+        }
+        let (near_blocks, strands) = (near_blocks as u32, strands as u32);
+        let linked = LinkedTransferArgs { near: args, near_blocks, strands, first_word };
+        // SAFETY: as above.
+        unsafe { launcher.launch(launcher.kernels.linked_transfers, &args.team, bytes_of(&linked)) }
     }
 
     /// Fills the table with queues and then messages, and returns the number of queues.

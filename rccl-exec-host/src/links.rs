@@ -6,22 +6,16 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use rccl_device::link::{
     Connector, Dialer, Error, Receiver, Route, Sender, Sleep, Span, Tag, Traffic,
 };
-use rccl_plan::{Direction, Fault, Signature};
+use rccl_plan::{Direction, Fault, Signature, Vigil};
 
 use crate::Monitor;
 
 /// A shorter stripe is not worth its system calls.
 const MIN_STRIPE: usize = 64 << 10;
-/// How long a broken link waits for news of its peer, which makes the better explanation.
-const GRACE: Duration = Duration::from_secs(2);
-/// How long a message may follow its sender's goodbye. It only matters if the link stays open
-/// without that sender, as in a forked child.
-const LINGER: Duration = Duration::from_secs(10);
 
 /// The tag of a collective's messages.
 pub(crate) fn call_tag(sequence: u64, signature: &Signature, scalar: u64) -> Tag {
@@ -54,9 +48,8 @@ struct Bundle {
     tag: Tag,
     /// The last word of the peer's tag.
     scalar: u64,
-    broken: Option<(Error, Instant)>,
-    /// When the current message was first seen to have outlasted its peer.
-    orphaned: Option<Instant>,
+    broken: Option<Error>,
+    vigil: Vigil,
 }
 
 struct Lane {
@@ -94,12 +87,12 @@ impl Links {
             return Err(Fault::Departed { peer });
         }
         let place = *self.places.entry((peer, direction)).or_insert_with(|| {
-            let (lanes, tag, scalar, broken, orphaned) = Default::default();
-            self.bundles.push(Bundle { peer, lanes, tag, scalar, broken, orphaned });
+            let (lanes, tag, scalar, broken, vigil) = Default::default();
+            self.bundles.push(Bundle { peer, lanes, tag, scalar, broken, vigil });
             self.bundles.len() - 1
         });
         let bundle = &mut self.bundles[place];
-        (bundle.tag, bundle.orphaned) = (tag, None);
+        (bundle.tag, bundle.vigil) = (tag, Vigil::default());
         self.busy.push(place);
 
         let bytes: usize = parts.iter().map(|part| part.bytes).sum();
@@ -136,7 +129,8 @@ impl Links {
             let bundle = &mut self.bundles[place];
             bundle.poll(self.traffic)?;
             if bundle.is_busy() {
-                bundle.check_hope(self.monitor.has_departed(bundle.peer))?;
+                let has_departed = self.monitor.has_departed(bundle.peer);
+                bundle.vigil.check(bundle.peer, bundle.broken.as_ref(), has_departed)?;
                 index += 1;
             } else {
                 self.busy.swap_remove(index);
@@ -203,30 +197,13 @@ impl Bundle {
                 }
                 Ok(Some(message)) | Err(Error::TooLong { message, .. }) => {
                     disagreement(traffic, self.peer, self.tag, message.tag).map_or(Ok(()), Err)?;
-                    // Some pair of ranks has both calls to show, and its error is on the way.
-                    Error::Failed("the peer sent a message of another call".to_owned())
+                    Error::stray_message()
                 }
                 Err(error) => error,
             };
-            self.broken = Some((error, Instant::now()));
+            self.broken = Some(error);
         }
         Ok(())
-    }
-
-    /// Fails if the message cannot be expected any more. A goodbye may overtake the last data, so
-    /// it is the end of the link that counts.
-    fn check_hope(&mut self, has_departed: bool) -> Result<(), Fault> {
-        let peer = self.peer;
-        match (&self.broken, has_departed) {
-            (Some(_), true) => Err(Fault::Departed { peer }),
-            (Some((cause, since)), false) if since.elapsed() > GRACE => {
-                Err(Fault::Link { peer, cause: cause.clone() })
-            }
-            (None, true) if self.orphaned.get_or_insert_with(Instant::now).elapsed() > LINGER => {
-                Err(Fault::Departed { peer })
-            }
-            _ => Ok(()),
-        }
     }
 }
 

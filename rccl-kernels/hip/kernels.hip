@@ -1,4 +1,6 @@
 // The entry points. Collectives that only copy use the uint8 kernels.
+#include "linked_plan.h"
+#include "linked_transfer.h"
 #include "packet.h"
 #include "plan.h"
 #include "signal.h"
@@ -24,6 +26,10 @@ COLLECTIVES(float8e5m2, Float8<2>)
 
 KERNEL(BULK_THREADS) rccl_transfers(const TransferArgs args) { run_transfers(args); }
 KERNEL(MAX_RANKS) rccl_signals(const SignalArgs args) { run_signals(args); }
+
+// For communicators of several teams.
+KERNEL(BULK_THREADS) rccl_linked_plan(const LinkedArgs args) { run_linked_plan(args); }
+KERNEL(BULK_THREADS) rccl_linked_transfers(const LinkedTransferArgs args) { run_linked_transfers(args); }
 
 // Carries part of a table that is too long for one launch's arguments. Unlike a copy from host
 // memory, it leaves nothing that has to outlive a captured graph.

@@ -20,9 +20,20 @@ constexpr u32 MIN_SHARE_BYTES = 4096;
 constexpr u32 INLINE_WORDS = 128;
 constexpr u32 UPLOAD_WORDS = 480;
 
+constexpr u32 FIFO_SLOTS = 8;
+constexpr u32 FIFO_POSTED = 0;
+constexpr u32 FIFO_FREED = 128;
+constexpr u32 FIFO_HEADERS = 384;
+constexpr u32 FIFO_HEADER_BYTES = 64;
+constexpr u32 FIFO_AWAITED = 896;
+constexpr u64 FIFO_REFUSED = ~0ull;
+constexpr u32 TRANSFER_SLOT_BYTES = 131072;
+constexpr u32 NO_PLACE = 65535;
+
 enum Reduction : u32 { SUM, PRODUCT, MAX, MIN, AVERAGE, PRE_MUL_SUM };
 enum FaultKind : u64 { FAULT_NONE, FAULT_MISMATCH, FAULT_LENGTH, FAULT_DEPARTED };
-enum PlaceKind : u64 { PLACE_CELL, PLACE_INPUT, PLACE_OUTPUT };
+enum PlaceKind : u64 { PLACE_CELL, PLACE_INPUT, PLACE_OUTPUT, PLACE_LINK };
+enum Op : u32 { OP_COPY, OP_REDUCE, OP_PARTIAL, OP_MERGE, OP_FINISH };
 enum QueueKind : u8 { QUEUE_SEND, QUEUE_RECEIVE, QUEUE_COPY };
 
 struct Greeting {
@@ -201,6 +212,93 @@ struct TransferArgs {
 struct UploadArgs {
   u64 table;
   u64 words[UPLOAD_WORDS];
+};
+
+struct Door {
+  u64 control;
+  u64 data;
+  u32 slot_bytes;
+  u32 peer;
+  u16 last_place;
+  u8 sends;
+  u8 leads;
+  u32 _padding;
+};
+
+struct LinkedStep {
+  u32 stage;
+  u32 chunk;
+  u16 op;
+  u16 output;
+  u16 first_place;
+  u8 sources;
+  u8 targets;
+};
+
+struct LinkedPlace {
+  u32 index;
+  u16 step;
+  u16 previous;
+  u8 kind;
+  u8 seat;
+  u8 origin;
+  u8 is_source;
+  u32 is_wire;
+};
+
+struct Page {
+  u64 steps;
+  u64 places;
+  u64 doors;
+  u16 step_count;
+  u16 place_count;
+  u32 door_count;
+};
+
+struct LinkedArgs {
+  Team team;
+  CallArgs call;
+  u64 scalar;
+  u64 scalar_address;
+  u64 pages;
+  u64 stride;
+  u64 end;
+  u32 interval;
+  u32 rounds;
+  u32 greeting_round;
+  u32 tile_bytes;
+  u32 cells;
+  u32 cell_bytes;
+  u32 slot_bytes;
+  u32 ranks;
+  u32 reductions;
+  u8 datatype;
+  u8 wire;
+  u8 widening;
+  u8 element_bytes;
+};
+
+struct Way {
+  Door door;
+  u64 moved;
+  u32 next;
+  u32 end;
+  u32 polls;
+  u32 _padding;
+};
+
+struct Parcel {
+  u64 address;
+  u64 bytes;
+  u64 whole_bytes;
+  u64 after;
+};
+
+struct LinkedTransferArgs {
+  TransferArgs near;
+  u32 near_blocks;
+  u32 strands;
+  u64 first_word;
 };
 
 // The address of a field of the structure at `base`.

@@ -36,6 +36,13 @@ struct Job {
     }
     publish(FIELD(Status, team.status, fault), kind);
   }
+
+  // Says that a long wait begins.
+  DEVICE void show_stall() const {
+    store_relaxed(FIELD(Status, team.status, stalled_sequence), sequence);
+    UNROLL for (u32 i = 0; i < 2; i++) store_relaxed(FIELD(Status, team.status, stalled_call[i]), signature[i]);
+    store_relaxed(FIELD(Status, team.status, stalls), load_relaxed(FIELD(Status, team.status, stalls)) + 1);
+  }
 };
 
 // One thread's wait for one peer. The status page is across the bus, so only long waits look at it.
@@ -58,11 +65,7 @@ struct Wait {
     }
     // It stored its last flags before it left, so it gets one more series of polls.
     peer_departed = load_relaxed(FIELD(Status, status, departed)) >> peer & 1;
-    if (!stalled) {
-      store_relaxed(FIELD(Status, status, stalled_sequence), job.sequence);
-      UNROLL for (u32 i = 0; i < 2; i++) store_relaxed(FIELD(Status, status, stalled_call[i]), job.signature[i]);
-      store_relaxed(FIELD(Status, status, stalls), load_relaxed(FIELD(Status, status, stalls)) + 1);
-    }
+    if (!stalled) job.show_stall();
     stalled = true;
     store_relaxed(FIELD(Status, status, waiting[peer]), 1);
     return true;

@@ -75,6 +75,25 @@ shared! {
     /// The words that one upload carries.
     const UPLOAD_WORDS: usize = 480;
 
+    /// The messages that a FIFO holds.
+    const FIFO_SLOTS: usize = 8;
+    /// In a FIFO's control: the count of messages posted.
+    const FIFO_POSTED: usize = 0;
+    /// The count of messages freed.
+    const FIFO_FREED: usize = 128;
+    /// The first slot's header.
+    const FIFO_HEADERS: usize = 384;
+    /// From one header to the next.
+    const FIFO_HEADER_BYTES: usize = 64;
+    /// What a long wait needs the proxy's counter to reach.
+    const FIFO_AWAITED: usize = 896;
+    /// Stands there instead if a message has come that belongs to another call.
+    const FIFO_REFUSED: u64 = u64::MAX;
+    /// The most of a send that travels in one message.
+    const TRANSFER_SLOT_BYTES: usize = 128 << 10;
+    /// Ends a chain of [`LinkedPlace`]s.
+    const NO_PLACE: u16 = u16::MAX;
+
     /// [`Status::fault`]: ranks made different calls.
     const FAULT_MISMATCH: u64 = 1;
     /// [`Status::fault`]: a message had another length than its receive.
@@ -88,6 +107,19 @@ shared! {
     const PLACE_INPUT: u64 = 1;
     /// The same for the output.
     const PLACE_OUTPUT: u64 = 2;
+    /// Only a [`LinkedPlace`] has this kind: the next tile of a message.
+    const PLACE_LINK: u64 = 3;
+
+    /// [`LinkedStep::op`]: copies. This and the next four are the plan's ops of the same names.
+    const OP_COPY: u32 = 0;
+    /// The whole reduction, where there is one node.
+    const OP_REDUCE: u32 = 1;
+    /// Folds a node's inputs into a partial result.
+    const OP_PARTIAL: u32 = 2;
+    /// Combines partial results into another.
+    const OP_MERGE: u32 = 3;
+    /// Combines two partial results into the whole.
+    const OP_FINISH: u32 = 4;
 
     /// [`Queue::kind`]: sends to one peer.
     const QUEUE_SEND: u8 = 0;
@@ -180,7 +212,7 @@ shared! {
         departed: u64,
         /// Why a kernel gave up by itself. It is written after the next four fields.
         fault: u64,
-        /// The other rank.
+        /// The other rank: its seat in the team, or [`MAX_RANKS`] plus its rank in the communicator.
         fault_peer: u64,
         /// The number of the collective.
         fault_sequence: u64,
@@ -408,5 +440,163 @@ shared! {
         table: u64,
         /// The words.
         words: [u64; UPLOAD_WORDS],
+    }
+
+    /// One end of a FIFO, in one lane.
+    struct Door {
+        /// The FIFO's counters and headers.
+        control: u64,
+        /// Its payloads.
+        data: u64,
+        /// From one payload to the next.
+        slot_bytes: u32,
+        /// The rank of the communicator that it leads to.
+        peer: u32,
+        /// In a program: the last place of the page that names it, or [`NO_PLACE`].
+        last_place: u16,
+        /// Whether this end posts.
+        sends: u8,
+        /// Whether it carries a greeting, or the first share of every send.
+        leads: u8,
+        /// Fills the word.
+        _padding: u32,
+    }
+
+    /// A step of a plan with links.
+    struct LinkedStep {
+        /// Its stage.
+        stage: u32,
+        /// The chunk whose length it has.
+        chunk: u32,
+        /// What it computes.
+        op: u16,
+        /// Which of its places is the output, and so gets the bias. 0 if none is.
+        output: u16,
+        /// The index of its first source among the page's places. Its targets follow its sources.
+        first_place: u16,
+        /// How many sources it has.
+        sources: u8,
+        /// How many targets it has.
+        targets: u8,
+    }
+
+    /// Where such a step reads or writes.
+    struct LinkedPlace {
+        /// The chunk, the cell or the door.
+        index: u32,
+        /// Whose it is.
+        step: u16,
+        /// The place before it with the same door, or [`NO_PLACE`].
+        previous: u16,
+        /// What it is in.
+        kind: u8,
+        /// The seat in the team that has the cell.
+        seat: u8,
+        /// The seat whose input it holds, if it is folded.
+        origin: u8,
+        /// Whether it is read.
+        is_source: u8,
+        /// Whether its tile is of the wire type.
+        is_wire: u32,
+    }
+
+    /// The steps of a plan with links that can share a round.
+    struct Page {
+        /// Its [`LinkedStep`]s.
+        steps: u64,
+        /// Its [`LinkedPlace`]s.
+        places: u64,
+        /// Its [`Door`]s, lane after lane.
+        doors: u64,
+        /// How many steps it has.
+        step_count: u16,
+        /// How many places it has.
+        place_count: u16,
+        /// How many doors a lane has.
+        door_count: u32,
+    }
+
+    /// The arguments of the kernel for plans with links.
+    struct LinkedArgs {
+        /// Who runs it.
+        team: Team,
+        /// What it does.
+        call: CallArgs,
+        /// The bits of this rank's scalar, unless it has an address.
+        scalar: u64,
+        /// Where this rank's scalar is.
+        scalar_address: u64,
+        /// The program's [`Page`]s.
+        pages: u64,
+        /// From one chunk to the next.
+        stride: u64,
+        /// No chunk reaches past this offset.
+        end: u64,
+        /// How many pages there are.
+        interval: u32,
+        /// How many rounds the call takes.
+        rounds: u32,
+        /// The round that sends the greetings.
+        greeting_round: u32,
+        /// The length of a tile of elements.
+        tile_bytes: u32,
+        /// The offset of the cells in scratch memory.
+        cells: u32,
+        /// From one cell to the next.
+        cell_bytes: u32,
+        /// The room for one copy of one lane's cells.
+        slot_bytes: u32,
+        /// The size of the communicator.
+        ranks: u32,
+        /// The `Reduction` of each op, in four bits.
+        reductions: u32,
+        /// The elements' `DataType`.
+        datatype: u8,
+        /// That of partial results.
+        wire: u8,
+        /// 1 if those are twice as long, or else 0.
+        widening: u8,
+        /// The length of an element.
+        element_bytes: u8,
+    }
+
+    /// The sends to a rank of another team on one lane, or the receives from it. The two are a strand.
+    struct Way {
+        /// Zeros if it has no parcels.
+        door: Door,
+        /// The bytes of the next parcel that have moved.
+        moved: u64,
+        /// The index of the next parcel.
+        next: u32,
+        /// The index after its last.
+        end: u32,
+        /// The polls of its present wait.
+        polls: u32,
+        /// Fills the word.
+        _padding: u32,
+    }
+
+    /// One lane's share of a send or a receive.
+    struct Parcel {
+        /// Where it starts.
+        address: u64,
+        /// Its length.
+        bytes: u64,
+        /// The length of all shares together.
+        whole_bytes: u64,
+        /// For a receive in place, the index after that of its send. Otherwise 0.
+        after: u64,
+    }
+
+    /// The arguments of the transfer kernel, for a group that reaches other teams.
+    struct LinkedTransferArgs {
+        /// The part within the team, and the table.
+        near: TransferArgs,
+        /// The blocks that serve that part.
+        near_blocks: u32,
+        /// How many strands there are.
+        strands: u32,
+        /// Where the table goes on with their [`Way`]s, senders first, and then the [`Parcel`]s.
+        first_word: u64,
     }
 }

@@ -1,7 +1,7 @@
 //! The GPU kernels, their argument layouts, and the SIMD reductions of the host.
 //!
 //! The kernels are one HIP C++ source in `hip/`, which the build script compiles for AMD and NVIDIA
-//! when it finds a clang. There are five kinds:
+//! when it finds a clang. These are its kinds:
 //!
 //! | Kernel | Arguments | Runs |
 //! |---|---|---|
@@ -10,6 +10,8 @@
 //! | `rccl_plan_TYPE` | [`layout::PlanArgs`] | any plan |
 //! | `rccl_transfers` | [`layout::TransferArgs`] | a group's sends and receives |
 //! | `rccl_upload` | [`layout::UploadArgs`] | before it, if the group is long |
+//! | `rccl_linked_plan` | [`layout::LinkedArgs`] | any plan for several teams |
+//! | `rccl_linked_transfers` | [`layout::LinkedTransferArgs`] | sends and receives, some of them with other teams |
 
 pub mod host;
 mod images;

@@ -1,5 +1,7 @@
 //! What an executor can say about work that has stopped or stalled.
 
+use std::time::{Duration, Instant};
+
 use rccl_device::link;
 
 use crate::Signature;
@@ -22,6 +24,40 @@ pub enum Fault {
     Unreadable { peer: usize, errno: i32 },
     /// The link to `peer` has failed, though nothing says that the peer has.
     Link { peer: usize, cause: link::Error },
+}
+
+/// One wait for a message to pass over a link.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Vigil {
+    /// When it was first seen to have outlasted its link or its peer.
+    troubled: Option<Instant>,
+}
+
+impl Vigil {
+    /// How long a broken link waits for news of its peer, which makes the better explanation.
+    const GRACE: Duration = Duration::from_secs(2);
+    /// How long a message may follow its sender's goodbye. It only matters if the link stays open
+    /// without that sender, as in a forked child.
+    const LINGER: Duration = Duration::from_secs(10);
+
+    /// Fails if the message cannot be expected any more. A goodbye may overtake the last data, so
+    /// it is the `ending` of the link that counts.
+    pub fn check(
+        &mut self,
+        peer: usize,
+        ending: Option<&link::Error>,
+        has_departed: bool,
+    ) -> Result<(), Fault> {
+        let mut lasts = |limit| self.troubled.get_or_insert_with(Instant::now).elapsed() > limit;
+        match (ending, has_departed) {
+            (Some(_), true) => Err(Fault::Departed { peer }),
+            (Some(cause), false) if lasts(Self::GRACE) => {
+                Err(Fault::Link { peer, cause: cause.clone() })
+            }
+            (None, true) if lasts(Self::LINGER) => Err(Fault::Departed { peer }),
+            _ => Ok(()),
+        }
+    }
 }
 
 /// How far an executor has come.

@@ -23,7 +23,7 @@ pub use call::{
 };
 pub use cluster::Cluster;
 pub use cost::{Cost, Fabric, Machine};
-pub use fault::{Fault, Progress};
+pub use fault::{Fault, Progress, Vigil};
 pub use network::{Menu, Network};
 pub use offer::Offer;
 pub use order::Order;

@@ -1,6 +1,6 @@
 //! Checks the FIFO's orderings, in every execution that the memory model allows.
 
-#[allow(unreachable_pub)]
+#[allow(dead_code, unreachable_pub)]
 #[path = "../../rccl-device/src/fifo/control.rs"]
 mod control;
 

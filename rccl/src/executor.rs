@@ -35,7 +35,7 @@ pub(crate) trait Executor: Send {
     fn has_graphs(&self) -> bool;
 
     /// Closes its links, when it has no work left and will get none.
-    fn hang_up(&mut self) {}
+    fn hang_up(&mut self);
 
     /// Stops and frees it, waiting at most `limit`.
     fn close(self: Box<Self>, limit: Duration);
@@ -107,6 +107,10 @@ impl Executor for gpu::Executor {
 
     fn has_graphs(&self) -> bool {
         self.has_graphs()
+    }
+
+    fn hang_up(&mut self) {
+        self.hang_up();
     }
 
     fn close(self: Box<Self>, limit: Duration) {

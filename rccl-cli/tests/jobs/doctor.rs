@@ -52,7 +52,7 @@ fn a_rank_that_does_not_finish_is_killed() {
 }
 
 #[test]
-fn amd_gpus_pass_within_a_node() {
+fn amd_gpus_pass_over_each_transport() {
     let Some(mut doctor) = on_stand_in("doctor") else { return };
     let output = doctor.env("STAND_IN_ROCM", "6.4").output().unwrap();
     for line in [
@@ -60,6 +60,7 @@ fn amd_gpus_pass_within_a_node() {
         "1: Stand-in for a GPU, gfx942, 0fed:a1:00.0, 20 compute units, FNUZ fp8",
         "over the best transport (P2P): passed",
         "over shared memory (SHM): passed",
+        "over the network (NET): passed",
     ] {
         assert_has(&String::from_utf8_lossy(&output.stdout), line);
     }

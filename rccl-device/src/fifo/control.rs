@@ -1,5 +1,7 @@
 //! The words that the two sides of a FIFO share. Its model check swaps the atomics.
 
+use std::mem::offset_of;
+
 use super::Ordering::{Acquire, Relaxed, Release};
 use super::{AtomicU64, Message};
 
@@ -19,6 +21,7 @@ struct Word(AtomicU64);
 /// | 128 | `freed` | consumer |
 /// | 256 | `broken` | proxy |
 /// | 384 + 64 × slot | the tag's four words, and the length in bytes | producer |
+/// | 896 | `awaited` | kernel |
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Control {
@@ -26,12 +29,38 @@ pub struct Control {
     freed: Word,
     broken: Word,
     headers: [[AtomicU64; 8]; SLOTS],
+    awaited: Word,
+}
+
+/// Where kernels find the words.
+#[allow(missing_docs)]
+impl Control {
+    pub const POSTED: usize = offset_of!(Self, posted);
+    pub const FREED: usize = offset_of!(Self, freed);
+    pub const HEADERS: usize = offset_of!(Self, headers);
+    pub const HEADER_BYTES: usize = size_of::<[AtomicU64; 8]>();
+    pub const AWAITED: usize = offset_of!(Self, awaited);
 }
 
 impl Control {
+    /// How many messages the producer has posted.
+    pub fn posted(&self) -> u64 {
+        self.posted.0.load(Acquire)
+    }
+
+    /// How many of them the consumer has freed.
+    pub fn freed(&self) -> u64 {
+        self.freed.0.load(Acquire)
+    }
+
+    /// During a kernel's long wait, what the proxy's counter has to reach. Otherwise 0.
+    pub fn awaited(&self) -> u64 {
+        self.awaited.0.load(Relaxed)
+    }
+
     /// For the producer: whether it may write the slot of message `number`.
     pub fn has_room(&self, number: u64) -> bool {
-        number.wrapping_sub(self.freed.0.load(Acquire)) < SLOTS as u64
+        number.wrapping_sub(self.freed()) < SLOTS as u64
     }
 
     /// For the producer: publishes message `number`, the next, whose payload is written.
@@ -44,7 +73,7 @@ impl Control {
 
     /// For the consumer: message `number`, once its payload may be read.
     pub fn message(&self, number: u64) -> Option<Message> {
-        (self.posted.0.load(Acquire) > number).then(|| {
+        (self.posted() > number).then(|| {
             let word = |index: usize| self.headers[number as usize % SLOTS][index].load(Relaxed);
             Message::from_words(std::array::from_fn(word))
         })

@@ -17,7 +17,7 @@ use crate::error::ensure;
 use crate::executor::Executor;
 use crate::raw::Task;
 use crate::sync::lock;
-use crate::transport::{P2p, Transport};
+use crate::transport::{P2p, Shm, Transport};
 use crate::{Communicator, Config, Result, UniqueId};
 
 /// What a connected rank can say about its executor without taking it.
@@ -158,12 +158,7 @@ struct Wirer<'a> {
 }
 
 impl Wirer<'_> {
-    fn for_gpu(self, gpu: &'static Gpu, topology: &Topology) -> Result<Wired> {
-        ensure!(
-            self.dialer.is_none(),
-            InvalidUsage,
-            "the ranks do not all share memory, and only the host back end can use the network"
-        );
+    fn for_gpu(mut self, gpu: &'static Gpu, topology: &Topology) -> Result<Wired> {
         let Self { rank, roster, first_sequence, .. } = self;
         let sharers = Vec::from_iter(roster.sharers(rank.index));
         if sharers.len() > 1 && sharers[0] == rank.index && !rank.settings.sharing_expected {
@@ -187,8 +182,9 @@ impl Wirer<'_> {
         tracing::info!(target: "GRAPH", "{rank}: algorithms are chosen for the fabric {fabric:?}");
         let (links, reducing_rings) = self.agree_on_links(topology, fabric)?;
         let options = gpu::Options {
-            rank: rank.index,
-            ranks: rank.size,
+            rank: self.team.members.partition_point(|&member| member < rank.index),
+            ranks: self.team.members.len(),
+            has_links: self.cluster.has_links(),
             max_blocks: terms.iter().map(|&(blocks, _)| blocks).fold(blocks, usize::min),
             fabric,
             reducing_rings,
@@ -196,13 +192,17 @@ impl Wirer<'_> {
             order_graphs: rank.settings.order_graphs,
         };
         let (transport, scratch) = self.team.scratch(gpu::scratch_bytes(&options))?;
-        let on_device = scratch.first().filter(|_| transport == P2p.name());
+        let on_device = scratch.first().filter(|_| transport != Shm.name());
         let bytes = on_device.map_or(0, Region::bytes);
         let links = links.filter(|links| links.is_via_host() != (transport == P2p.name()));
         if links.is_some() {
             tracing::info!(target: "GRAPH", "{rank}: plans are fitted to the machine's links");
         }
-        let mut executor = gpu::Executor::new(gpu, &options, links.as_ref(), scratch)?;
+        let uplink = self.dialer.take().map(|dialer| {
+            let (rank, cluster, network) = (rank.index, self.cluster.clone(), self.network);
+            gpu::Uplink { rank, cluster, dialer, network }
+        });
+        let mut executor = gpu::Executor::new(gpu, &options, links.as_ref(), scratch, uplink)?;
         let can_have_windows = transport == P2p.name() && !self.cluster.has_links();
         if let Some(engine) = rank.copy_engine(gpu, self.session, can_have_windows)? {
             executor.use_copy_engines(engine);
@@ -213,7 +213,8 @@ impl Wirer<'_> {
 
     /// The links to fit plans to, if all ranks see the same, and whether all allow reducing rings.
     fn agree_on_links(&self, topology: &Topology, fabric: Fabric) -> Result<(Option<Links>, bool)> {
-        let links = Links::new(topology).ok().filter(|_| fabric != Fabric::Memory);
+        let is_one_team = !self.cluster.has_links();
+        let links = Links::new(topology).ok().filter(|_| is_one_team && fabric != Fabric::Memory);
         let own = links.as_ref().map(Links::fingerprint);
         let views = self.team.gather(&(own, self.rank.settings.reducing_rings))?;
         let is_agreed = views.iter().all(|view| view.0 == own);
