@@ -35,6 +35,8 @@ def expect(what: str, array: Any, wanted: list[Any]) -> None:
 def use_torch_device() -> Any:
     import torch
 
+    if not torch.cuda.is_available():
+        raise SystemExit("PyTorch has found no GPU")
     device = torch.device("cuda", RANK % torch.cuda.device_count())
     torch.cuda.set_device(device)
     torch.cuda.init()
