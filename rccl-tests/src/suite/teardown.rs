@@ -20,7 +20,8 @@ pub(super) fn tests() -> Vec<Test> {
             .needs("a back end other than CUDA", OPTIONS.backend.name() != "cuda")
             .under(&["unshare", "--user", "--map-root-user", "--mount"]),
         test!(a_forked_child_disturbs_nothing).ranks([2]),
-        test!(strangers_neither_stall_nor_fail_a_job).ranks([3]),
+        // An id that an earlier test left unused would keep the listener open, and so hide it.
+        test!(NewProcesses, strangers_neither_stall_nor_fail_a_job).ranks([3]),
     ]
 }
 
