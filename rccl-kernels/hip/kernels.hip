@@ -25,7 +25,7 @@ COLLECTIVES(float8e4m3, Float8<3>)
 COLLECTIVES(float8e5m2, Float8<2>)
 
 KERNEL(BULK_THREADS) rccl_transfers(const TransferArgs args) { run_transfers(args); }
-KERNEL(MAX_RANKS) rccl_signals(const SignalArgs args) { run_signals(args); }
+KERNEL(BULK_THREADS) rccl_signals(const SignalArgs args) { run_signals(args); }
 
 // For communicators of several teams.
 KERNEL(BULK_THREADS) rccl_linked_plan(const LinkedArgs args) { run_linked_plan(args); }

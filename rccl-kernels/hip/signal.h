@@ -7,6 +7,7 @@ DEVICE void run_signals(const SignalArgs& args) {
   const Team& team = args.team;
   const u32 peer = thread_index();
   await_previous_kernel();
+  release_barrier();
   if (peer >= team.ranks || is_stopped(team)) return;
   const u64 sent = state_of(team)->signals_sent[peer] += args.sent[peer];
   const u64 awaited = state_of(team)->signals_awaited[peer] += args.awaited[peer];
