@@ -33,12 +33,22 @@ fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
             (on(2, "6.2"), quick),
             (on(8, "7.0"), "every_spelling"),
             over_pcie,
+            (USUAL, "--layouts tcp,last-apart every_spelling"),
+            (USUAL, "--layouts pairs arithmetic::every_"),
+            (USUAL, "--layouts pairs point_to_point::"),
+            (USUAL, "--layouts pairs streams::every_"),
+            (USUAL, "--layouts pairs failure::a_mismatch"),
         ];
     }
     let all = ["6.2", "7.0", "7.14"].map(|rocm| [2, 4, 8].map(|devices| (on(devices, rocm), "")));
+    let across_nodes = [
+        (USUAL, "--layouts tcp,pairs,last-apart,interleaved --skip any_number_of"),
+        (on(8, "7.14"), "--layouts pairs collectives::"),
+    ];
     all.into_iter()
         .flatten()
         .chain([(Machine { chip: "gfx950", ..USUAL }, ""), over_pcie])
+        .chain(across_nodes)
         .collect()
 }
 

@@ -74,6 +74,16 @@ impl Device for &'static Gpu {
     }
 }
 
+impl Gpu {
+    /// Memory like [`Device::allocate_shared`]'s, with any contents. Nothing is put on a stream,
+    /// where it could queue behind a kernel that waits.
+    pub fn allocate_unfilled(&'static self, bytes: usize) -> Result<Region> {
+        self.outside_capture(|_| {
+            Ok(self.vendor.allocate_shared(self, bytes, Sharing::DuringKernels)?.0)
+        })
+    }
+}
+
 impl Current {
     fn allocate_shared(&self, bytes: usize, sharing: Sharing) -> Result<(Region, Handle)> {
         let (region, handle) = self.gpu.vendor.allocate_shared(self.gpu, bytes, sharing)?;

@@ -110,9 +110,30 @@ impl Port {
 #[cfg(test)]
 mod tests {
     use rccl_device::Host;
+    use rccl_device::fifo::Control;
     use rccl_device::link::Message;
 
     use super::*;
+
+    /// Does what a kernel does in a long wait.
+    fn wait_for(fifo: &Fifo, count: u64) {
+        // SAFETY: a word of the FIFO's control, which no other thread uses.
+        unsafe { *((fifo.layout().control as usize + Control::AWAITED) as *mut u64) = count };
+    }
+
+    #[test]
+    fn a_broken_link_is_blamed_if_no_news_of_its_peer_comes() {
+        let (watch, fifo) = (Watch::new(&[0]), Fifo::new(&Host, 4096).unwrap());
+        let cause = Error::Failed("no route".to_owned());
+        watch.add(70, Direction::Send, fifo.clone());
+        fifo.control().post(0, Message::default());
+        wait_for(&fifo, 1);
+        watch.explain(70, cause.clone());
+        fifo.control().set_broken();
+        assert_eq!(watch.verdict(), None);
+        std::thread::sleep(std::time::Duration::from_millis(2100));
+        assert_eq!(watch.verdict(), Some(Fault::Link { peer: 70, cause }));
+    }
 
     #[test]
     fn a_peer_that_has_left_is_blamed_only_for_what_it_has_not_sent() {
@@ -130,9 +151,7 @@ mod tests {
             if is_broken {
                 fifo.control().set_broken();
             }
-            let word = fifo.layout().control as usize + rccl_kernels::layout::FIFO_AWAITED;
-            // SAFETY: a word of the FIFO's control, which no other thread uses.
-            unsafe { *(word as *mut u64) = awaited };
+            wait_for(&fifo, awaited);
             assert_eq!(watch.verdict(), expected, "broken: {is_broken}, awaited: {awaited}");
             assert_eq!(watch.awaited(), Vec::from_iter((awaited != 0).then_some(70)));
         }

@@ -23,7 +23,7 @@ enum Way {
 
 impl Way {
     fn allocate(self, gpu: &'static Gpu, bytes: usize) -> rccl_device::Result<(Region, Place)> {
-        let (region, _) = gpu.allocate_shared(bytes)?;
+        let region = gpu.allocate_unfilled(bytes)?;
         let dma_buf = (self == Self::DmaBuf).then(|| gpu.dma_buf(&region)).transpose()?;
         Ok((region, Place::Gpu { dma_buf: dma_buf.map(Arc::new) }))
     }
