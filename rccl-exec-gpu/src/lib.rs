@@ -59,7 +59,7 @@ pub fn scratch_bytes(options: &Options) -> usize {
 
 /// What the cost model is told about GPUs that are wired by `fabric`.
 pub fn machine(fabric: Fabric) -> Machine {
-    tuning::Tuning::of(fabric).machine
+    tuning::machine(fabric)
 }
 
 /// The result of an executor's operation.

@@ -1,7 +1,7 @@
 //! Decides whether a collective goes by packets, and who then sends what to whom.
 
 use rccl_device::Reduction;
-use rccl_kernels::layout::{Exchange, MAX_WAVE, PACKET_THREADS, PACKETS_PER_SLOT};
+use rccl_kernels::layout::{Exchange, MAX_OPERANDS, MAX_WAVE, PACKET_THREADS, PACKETS_PER_SLOT};
 use rccl_plan::{Call, Collective, Cut, Signature};
 
 use crate::Options;
@@ -25,7 +25,7 @@ pub(crate) struct Packets {
 
 impl Packets {
     pub(crate) fn new(options: &Options) -> Self {
-        Self { options: *options, tuning: Tuning::of(options.fabric) }
+        Self { options: *options, tuning: Tuning::of(options) }
     }
 
     /// `None`, on every rank alike, if the call is too large.
@@ -43,14 +43,15 @@ impl Packets {
             && ranks * bytes > tuning.one_shot_bytes;
         let chunks = if two_shot { Cut::Shards(ranks) } else { Cut::Blocks }.chunks(bytes);
         let streams = ranks << u32::from(two_shot);
-        if streams * chunks.stride > tuning.packet_bytes {
+        if ranks * chunks.stride > tuning.packet_bytes {
             return None;
         }
 
         let words = chunks.stride.div_ceil(WORD_BYTES);
         let preferred = (tuning.packets_per_block / ranks).clamp(1, words);
         let per_block = preferred.max(words.div_ceil(max_blocks)).next_power_of_two();
-        if streams * per_block > PACKETS_PER_SLOT {
+        let operands = if collective.reduces() { ranks * per_block } else { 0 };
+        if streams * per_block > PACKETS_PER_SLOT || operands > MAX_OPERANDS {
             return None;
         }
 

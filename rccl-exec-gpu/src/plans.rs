@@ -40,7 +40,7 @@ impl Plans {
         wiring: Option<&Wiring>,
         scratch: &[u64],
     ) -> (Self, Vec<u64>) {
-        let (tuning, layout) = (Tuning::of(options.fabric), Layout::new(options));
+        let (tuning, layout) = (Tuning::of(options), Layout::new(options));
         let (rank, ranks, mut words) = (options.rank, options.ranks, Vec::new());
         let candidates = Collective::ALL.map(|collective| {
             let offers = match wiring {

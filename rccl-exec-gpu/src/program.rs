@@ -2,7 +2,7 @@
 
 use rccl_kernels::layout::{
     self, LINE_BYTES, MAX_PROGRAM_WORDS, PIECE_BYTES, PLACE_CELL, PLACE_INPUT, PLACE_OUTPUT,
-    REDUCE_PARTS, Schedule,
+    Schedule,
 };
 use rccl_plan::{Cut, Place, Plan};
 
@@ -38,15 +38,20 @@ impl Program {
         };
         let (mut steps, mut places) = (Vec::new(), Vec::new());
         for step in &plan.steps {
-            let parts = if step.reduces() { REDUCE_PARTS } else { 1 };
-            steps.extend((0..parts).map(|part| layout::Step {
+            let parts = match step.sources.len() {
+                _ if !step.reduces() => 0,
+                ..=2 => 1,
+                3..=4 => 2,
+                _ => 4,
+            };
+            steps.extend((0..parts.max(1)).map(|part| layout::Step {
                 first_place: places.len() as u16,
                 sources: step.sources.len() as u8,
                 targets: step.targets.len() as u8,
                 stage: step.stage as u8,
                 chunk: step.chunk as u8,
-                reduces: step.reduces().into(),
-                part: part as u8,
+                parts,
+                part,
             }));
             let in_buffer = |rank, chunk| (rank << 24 | chunk << 16 | step.stage << 8) as u64;
             let encode = |place: &Place, is_source: u64| match *place {

@@ -28,7 +28,7 @@ pub(crate) struct Layout {
 impl Layout {
     pub(crate) fn new(options: &Options) -> Self {
         assert!(options.ranks <= MAX_RANKS);
-        let (tuning, lanes) = (Tuning::of(options.fabric), options.max_blocks);
+        let (tuning, lanes) = (Tuning::of(options), options.max_blocks);
         let ring_count = (options.ranks - 1) * ring_lanes(options);
         let ring_bytes = tuning.ring_bytes.min(1 << (RINGS_BYTES / ring_count.max(1)).ilog2());
         let (header, slots) = (size_of::<ScratchHeader>(), (2 * lanes).next_power_of_two());

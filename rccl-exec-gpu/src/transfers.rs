@@ -2,7 +2,7 @@
 
 use bytemuck::{Zeroable, bytes_of};
 use rccl_kernels::layout::{
-    BULK_THREADS, INLINE_WORDS, LinkedTransferArgs, MAX_RANKS, MAX_WAVE, MIN_SHARE_BYTES, Message,
+    BULK_THREADS, INLINE_WORDS, LINE_BYTES, LinkedTransferArgs, MAX_RANKS, MAX_WAVE, Message,
     QUEUE_COPY, QUEUE_RECEIVE, QUEUE_SEND, Queue, TransferArgs, UPLOAD_WORDS, UploadArgs,
 };
 use rccl_plan::{Direction, Transfer, Work};
@@ -16,6 +16,9 @@ use crate::tuning::Tuning;
 use crate::{Error, Options, Result};
 
 pub(crate) const MAX_MESSAGES: usize = 16_384;
+
+/// A message is spread over further lanes only in shares of at least this.
+const MIN_SHARE_BYTES: usize = 4096;
 
 /// The device memory for the longest table, in whole uploads, if its strands take `strand_bytes`.
 pub(crate) fn table_bytes(strand_bytes: usize) -> usize {
@@ -40,7 +43,7 @@ impl Transfers {
             layout: Layout::new(options),
             lanes: ring_lanes(options),
             max_blocks: options.max_blocks,
-            lent_message_bytes: Tuning::of(options.fabric).lent_message_bytes,
+            lent_message_bytes: Tuning::of(options).lent_message_bytes,
             order: Vec::new(),
             messages: Vec::new(),
             table: Vec::new(),
@@ -111,7 +114,13 @@ impl Transfers {
 
     /// Fills the table with queues and then messages, and returns the number of queues.
     fn tabulate(&mut self, work: &Work<'_>, lender: &Lender<'_>) -> usize {
-        let Self { order, messages, table, lent_message_bytes, .. } = self;
+        let Self { order, messages, table, lent_message_bytes, lanes, .. } = self;
+        let message = |from: usize, to: usize, bytes: usize| Message {
+            from: from as u64,
+            to: to as u64,
+            bytes: bytes as u64,
+            share: bytes.div_ceil(*lanes).next_multiple_of(LINE_BYTES).max(MIN_SHARE_BYTES) as u64,
+        };
         let kind = |transfer: &Transfer| match transfer.direction {
             Direction::Send => QUEUE_SEND,
             Direction::Receive => QUEUE_RECEIVE,
@@ -136,32 +145,24 @@ impl Transfers {
             let (sends, receives) =
                 with_peer.split_at(with_peer.partition_point(|entry| entry.1 == QUEUE_SEND));
             let span = |&(.., index): &(usize, u8, usize)| {
-                (work.transfers[index].address as u64, work.transfers[index].bytes as u64)
+                (work.transfers[index].address, work.transfers[index].bytes)
             };
             let peer = with_peer[0].0;
             add_queue(QUEUE_SEND, peer, messages.len(), sends.len());
             messages.extend(sends.iter().map(span).enumerate().map(|(number, (from, bytes))| {
                 let in_place = receives.get(number).map(span) == Some((from, bytes));
-                let is_worth_lending = !in_place && bytes as usize >= *lent_message_bytes;
-                let lent = is_worth_lending.then(|| lender.find(from as usize, bytes as usize));
-                Message {
-                    from,
-                    to: lent.flatten().map_or(0, |lent| lent.address_for(peer) as u64),
-                    bytes,
-                }
+                let is_worth_lending = !in_place && bytes >= *lent_message_bytes;
+                let lent = is_worth_lending.then(|| lender.find(from, bytes));
+                message(from, lent.flatten().map_or(0, |lent| lent.address_for(peer)), bytes)
             }));
             add_queue(QUEUE_RECEIVE, peer, messages.len(), receives.len());
             messages.extend(receives.iter().map(span).enumerate().map(|(number, (to, bytes))| {
                 let in_place = sends.get(number).map(span) == Some((to, bytes));
-                Message { from: if in_place { to } else { 0 }, to, bytes }
+                message(if in_place { to } else { 0 }, to, bytes)
             }));
         }
         add_queue(QUEUE_COPY, 0, messages.len(), work.copies.len());
-        messages.extend(work.copies.iter().map(|copy| Message {
-            from: copy.from as u64,
-            to: copy.to as u64,
-            bytes: copy.bytes as u64,
-        }));
+        messages.extend(work.copies.iter().map(|copy| message(copy.from, copy.to, copy.bytes)));
 
         let queues = table.len();
         table.extend_from_slice(bytemuck::cast_slice(messages));

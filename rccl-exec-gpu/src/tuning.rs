@@ -1,14 +1,16 @@
 //! Sizes and thresholds, for each kind of machine.
 //!
-//! Those of a shared GPU are measured, on an H100. The others come from link speeds and have not
+//! Those of a shared GPU are measured, on an H100 and an H200. The others come from link speeds and have not
 //! met their hardware.
 
 use rccl_plan::{Fabric, Machine};
 
+use crate::Options;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
     pub(crate) machine: Machine,
-    /// Packets serve a call while a rank receives at most this much data.
+    /// Packets serve a call while a rank sends or receives at most this much in one shot.
     pub(crate) packet_bytes: usize,
     /// An all-reduce by packets takes one shot while a rank receives at most this much in it.
     pub(crate) one_shot_bytes: usize,
@@ -24,29 +26,38 @@ pub(crate) struct Tuning {
 
 const KIB: usize = 1 << 10;
 
+pub(crate) fn machine(fabric: Fabric) -> Machine {
+    let over_links = |link| Machine { fabric, barrier: 4e-6, memory: 1.5e12, link };
+    match fabric {
+        Fabric::Memory => Machine { fabric, barrier: 3e-6, memory: 1e12, link: f64::INFINITY },
+        Fabric::Switch => over_links(250e9),
+        _ => over_links(48e9),
+    }
+}
+
 impl Tuning {
-    pub(crate) fn of(fabric: Fabric) -> Self {
-        let over_links = |link| Self {
-            machine: Machine { fabric, barrier: 4e-6, memory: 1.5e12, link },
+    pub(crate) fn of(options: &Options) -> Self {
+        let over_links = Self {
+            machine: machine(options.fabric),
             packet_bytes: 512 * KIB,
-            one_shot_bytes: 128 * KIB,
+            one_shot_bytes: 192 * KIB,
             packets_per_block: 256,
             slot_bytes: 256 * KIB,
             ring_bytes: 256 * KIB,
             lent_message_bytes: 256 * KIB,
         };
-        match fabric {
-            Fabric::Memory => Self {
-                machine: Machine { fabric, barrier: 2.5e-6, memory: 1e12, link: f64::INFINITY },
-                packet_bytes: 512 * KIB,
-                one_shot_bytes: 128 * KIB,
-                packets_per_block: 256,
-                slot_bytes: 64 * KIB,
-                ring_bytes: 128 * KIB,
-                lent_message_bytes: 256 * KIB,
-            },
-            Fabric::Switch => over_links(250e9),
-            _ => over_links(48e9),
+        match options.fabric {
+            // The ranks share one memory's bandwidth, and one cache.
+            Fabric::Memory => {
+                let blocks = (options.ranks * options.max_blocks).next_power_of_two();
+                Self {
+                    packet_bytes: 4096 * KIB / options.ranks,
+                    slot_bytes: (12_288 * KIB / blocks).clamp(96 * KIB, 512 * KIB),
+                    ring_bytes: (16_384 * KIB / blocks).clamp(128 * KIB, 512 * KIB),
+                    ..over_links
+                }
+            }
+            _ => over_links,
         }
     }
 }

@@ -27,9 +27,11 @@ DEVICE void store_word(u64 address, u64 word, u32 valid) {
 
 // The 16 bytes that start `skew` bytes into `low`.
 DEVICE Vector splice(Vector low, Vector high, u32 skew) {
-  Pair a = bit_cast<Pair>(low), b = bit_cast<Pair>(high);
-  u64 first = skew < 8 ? a.x : a.y, second = skew < 8 ? a.y : b.x, third = skew < 8 ? b.x : b.y;
-  return bit_cast<Vector>(Pair{funnel(first, second, skew % 8 * 8), funnel(second, third, skew % 8 * 8)});
+  if (skew & 8) low = __builtin_shufflevector(low, high, 2, 3, 4, 5), high = high.zwzw;
+  if (skew & 4) low = __builtin_shufflevector(low, high, 1, 2, 3, 4), high = high.yyyy;
+  const Vector next = __builtin_shufflevector(low, high, 1, 2, 3, 4);
+  UNROLL for (u32 i = 0; i < 4; i++) low[i] = (u64(next[i]) << 32 | low[i]) >> skew % 4 * 8;
+  return low;
 }
 
 // Completes a load of which `low`, the aligned vector around `address`, has been made.

@@ -10,13 +10,12 @@ constexpr u32 BULK_THREADS = 512;
 constexpr u32 LINE_BYTES = 128;
 constexpr u32 SIGNATURE_BITS = 48;
 constexpr u64 READ_ONLY = 1ull << 47;
-constexpr u32 PACKETS_PER_SLOT = 4096;
+constexpr u32 PACKETS_PER_SLOT = 8192;
+constexpr u32 MAX_OPERANDS = 4096;
 constexpr u32 MAX_FUSED_CALLS = 32;
 constexpr u32 MAX_LENDING_RANKS = 16;
 constexpr u32 PIECE_BYTES = 4096;
-constexpr u32 REDUCE_PARTS = 4;
 constexpr u32 MAX_PROGRAM_WORDS = 640;
-constexpr u32 MIN_SHARE_BYTES = 4096;
 constexpr u32 INLINE_WORDS = 128;
 constexpr u32 UPLOAD_WORDS = 480;
 
@@ -150,7 +149,7 @@ struct Step {
   u8 targets;
   u8 stage;
   u8 chunk;
-  u8 reduces;
+  u8 parts;
   u8 part;
 };
 
@@ -196,6 +195,7 @@ struct Message {
   u64 from;
   u64 to;
   u64 bytes;
+  u64 share;
 };
 
 struct TransferArgs {

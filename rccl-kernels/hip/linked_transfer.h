@@ -33,7 +33,7 @@ struct WayTurn {
     // A receive in place must not overtake its send.
     if (sender.next + 1 < parcel.after || (sender.next + 1 == parcel.after && sender.moved <= way.moved)) return true;
     const Place buffer = {(parcel.address + way.moved) | Place::USER}, slot = {end.payload()};
-    move = {end.door.sends ? buffer : slot, end.door.sends ? slot : buffer, bytes};
+    move = {{end.door.sends ? buffer : slot, end.door.sends ? slot : buffer}, bytes};
     return moves = true;
   }
 
@@ -90,7 +90,7 @@ DEVICE void run_strands(const LinkedTransferArgs& args, u32 block, u32 blocks) {
 
       deal_pieces(BULK_THREADS, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
         const Move& move = moves[task];
-        if (offset < move.bytes) copy_piece(move.from, &move.to, 1, offset, min(move.bytes - offset, PIECE_BYTES));
+        if (offset < move.bytes) copy_piece(move.places, 2, offset, min(move.bytes - offset, PIECE_BYTES));
       });
       release_barrier();
       if (turn.moves) turn.finish();

@@ -38,7 +38,7 @@ struct PacketSlot {
 // This block is the `block`-th of call `index`, of the `calls` in its launch.
 template <class Element>
 DEVICE void exchange_packets(const Team& team, PacketRing ring, const Exchange& exchange, u32 block, u32 index, u32 calls) {
-  SHARED u64 operands[PACKETS_PER_SLOT];
+  SHARED u64 operands[MAX_OPERANDS];
   const CallArgs& call = exchange.call;
   const u32 shift = exchange.shift, words = 1 << shift, packets = team.ranks << shift, own = team.rank << shift;
 

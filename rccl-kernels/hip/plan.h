@@ -31,8 +31,7 @@ struct Round {
     auto tile_offset = [&](u32 stage) INLINE { return (u64(round - stage) * team.blocks + block_index()) * schedule.tile_bytes; };
     for (u32 i = thread_index(); i < schedule.steps + schedule.places; i += team.threads) {
       if (i < schedule.steps) {
-        u64 start = step(i).chunk * schedule.stride;
-        i64 left = min(i64(schedule.stride), i64(schedule.end - start)) - tile_offset(step(i).stage);
+        i64 left = min(i64(schedule.stride), i64(schedule.end - step(i).chunk * schedule.stride)) - tile_offset(step(i).stage);
         bytes[i] = max(min(left, i64(schedule.tile_bytes)), 0ll);
         continue;
       }
@@ -54,11 +53,11 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
   SHARED Round work;
   SHARED Schedule schedule;
   SHARED typename Element::Wide scalars[MAX_RANKS];
-  SHARED u64 peer_flags[MAX_RANKS];
   const Team& team = args.team;
   const CallArgs& call = args.call;
-  const u32 lane = block_index(), peer = thread_index();
-  const bool meets_peer = peer < team.ranks && peer != team.rank;
+  const Greeter greeter(team);
+  const u32 lane = block_index(), peer = greeter.peer;
+  auto flags_there = [&]() INLINE { return FIELD(ScratchHeader, greeter.peer_scratch, flags[lane][team.rank]); };
   const bool scales = call.reduction == PRE_MUL_SUM, lends = args.direct.stages;
   auto widen = [](u64 bits) INLINE { return Widened<Element, u64>::of(bits).at[0]; };
 
@@ -66,8 +65,6 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
   Schedule chosen = args.staged;
   if (lends) chosen = args.direct;
   work.load(team, chosen);
-  const Greeter greeter(team);
-  if (meets_peer) peer_flags[peer] = FIELD(ScratchHeader, state_of(team)->scratch[peer], flags[lane][team.rank]);
   await_previous_kernel();
   const Counters counters = read_counters(team);
   u64 barriers = load_relaxed(FIELD(State, team.state, barriers[lane]));
@@ -84,9 +81,9 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
     Pair theirs = {1, 1};
     bool is_writable = true;
     if (ok && greeter.has_peer) {
-      if (lane == 0) greeter.lend(job, Pair{args.lent[greeter.peer][0], args.lent[greeter.peer][1]}, args.read_only);
+      if (lane == 0) greeter.lend(job, Pair{args.lent[peer][0], args.lent[peer][1]}, args.read_only);
       ok = greeter.borrow(job, theirs, is_writable);
-      UNROLL for (u32 i = 0; i < 2; i++) work.borrowed[greeter.peer][i] = theirs[i];
+      UNROLL for (u32 i = 0; i < 2; i++) work.borrowed[peer][i] = theirs[i];
     }
     if (barrier_all(theirs.x && is_writable)) round = 1;
     else if (barrier_all(theirs.x)) round = 1, work.load(team, chosen = args.reading);
@@ -96,7 +93,7 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
   }
   if (unlikely(scales) && ok && peer < team.ranks) {
     u64 scalar = args.scalar_address ? load_word(args.scalar_address, sizeof(Stored)) : args.scalar;
-    if (meets_peer) store_relaxed(FIELD(LaneFlags, peer_flags[peer], scalars[barriers % 2]), scalar);
+    if (greeter.has_peer) store_relaxed(FIELD(LaneFlags, flags_there(), scalars[barriers % 2]), scalar);
     else scalars[peer] = widen(scalar);
   }
   work.prepare(team, call, chosen, round, barriers);
@@ -110,21 +107,21 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
     deal_pieces(team.threads, last - first, schedule.tile_bytes, [&](u32 task, u32 offset) INLINE {
       Step step = work.step(first + task);
       const Place* places = &work.places[schedule.steps + step.first_place];
-      u32 size = step.reduces ? PIECE_BYTES / REDUCE_PARTS : PIECE_BYTES;
+      u32 size = PIECE_BYTES >> step.parts / 2;
       offset += step.part * size;
       if (offset >= work.bytes[first + task]) return;
       u32 bytes = min(work.bytes[first + task] - offset, size);
-      if (step.reduces || unlikely(call.bias && places[1].is_user())) reduce_piece<Element>(team, call, step, places, scalars, offset, bytes);
-      else copy_piece(places[0], places + 1, step.targets, offset, bytes);
+      if (step.parts || unlikely(call.bias && places[1].is_user())) reduce_piece<Element>(team, call, step, places, scalars, offset, bytes);
+      else copy_piece(places, 1 + step.targets, offset, bytes);
     });
     if (++round == rounds) break;
 
+    if (round == 1 && lane == 0) ok = greeter.check(job);
     release_barrier();
     barriers++;
-    if (meets_peer) publish(FIELD(LaneFlags, peer_flags[peer], round), barriers);
+    if (greeter.has_peer && ok) publish(FIELD(LaneFlags, flags_there(), round), barriers);
     work.prepare(team, call, schedule, round, barriers);
-    if (round == 1 && lane == 0) ok = greeter.check(job);
-    if (meets_peer && ok) {
+    if (greeter.has_peer && ok) {
       u64 flags = FIELD(ScratchHeader, team.scratch, flags[lane][peer]);
       ok = await(job, peer, [&]() INLINE { return poll(FIELD(LaneFlags, flags, round)) >= barriers; });
       acquire();

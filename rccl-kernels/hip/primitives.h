@@ -74,7 +74,7 @@ DEVICE void await_previous_kernel() {
 #endif
 }
 DEVICE void admit_next_kernel() {
-#if __CUDA_ARCH__ >= 900 && !defined(NO_ADMIT)
+#if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }

@@ -20,7 +20,8 @@ struct Cursor {
 };
 
 struct Move {
-  Place from, to;
+  // From the first to the second.
+  Place places[2];
   u32 bytes;
 };
 
@@ -28,11 +29,9 @@ struct Move {
 struct Share {
   u64 start, bytes;
 
-  DEVICE Share(u64 length, u32 lanes) {
-    u64 most = max(((length + lanes - 1) / lanes + LINE_BYTES - 1) / LINE_BYTES * LINE_BYTES, u64(MIN_SHARE_BYTES));
-    start = block_index() * most;
-    bytes = start < length ? min(most, length - start) : 0;
-  }
+  // No subtraction here needs a guard: clang 22 drops the one in `a < b ? min(c, b - a) : 0`.
+  DEVICE Share(const Message& message)
+      : start(min(block_index() * message.share, message.bytes)), bytes(min(message.share, message.bytes - start)) {}
 
   // Lane 0 carries even an empty message, so that it is matched.
   DEVICE bool travels() const { return bytes || block_index() == 0; }
@@ -115,8 +114,8 @@ struct End {
     const u32 header = cursor.moved ? 0 : LINE_BYTES;
     if (header && sends) store_pair_relaxed(line(), Pair{message.bytes, lent});
     const u64 offset = cursor.moved + header - LINE_BYTES, start = share.start + offset;
-    Move move = {{((lent ? lent : message.from) + start) | Place::USER}, {(message.to + start) | Place::USER}, 0};
-    if (!copies && !lent) (sends ? move.to : move.from) = {line() + header};
+    Move move = {{{((lent ? lent : message.from) + start) | Place::USER}, {(message.to + start) | Place::USER}}, 0};
+    if (!copies && !lent) (sends ? move.places[1] : move.places[0]) = {line() + header};
     if (!(sends && lent)) move.bytes = min(u64(step - header), share.bytes - offset);
 
     cursor.moved += step;
@@ -155,7 +154,7 @@ DEVICE void run_transfers(const TransferArgs& args) {
 
   for (Wait wait;;) {
     Cursor& cursor = end.cursor;
-    while (cursor.message < queue.count && !Share(messages[cursor.message].bytes, args.lanes).travels()) cursor.message++;
+    while (cursor.message < queue.count && !Share(messages[cursor.message]).travels()) cursor.message++;
     const bool done = cursor.message == queue.count;
     if (queue.count && end.sends) sent_to[queue.peer] = cursor;
     if (barrier_all(done)) break;
@@ -163,7 +162,7 @@ DEVICE void run_transfers(const TransferArgs& args) {
     const u64 before = end.position;
     if (!done && ok) {
       const Message message = messages[cursor.message];
-      const Share share(message.bytes, args.lanes);
+      const Share share(message);
       u32 step = end.next_step(message, share);
       const bool receives = step && queue.kind == QUEUE_RECEIVE;
       // A receive in place must not overtake its send.
@@ -177,21 +176,21 @@ DEVICE void run_transfers(const TransferArgs& args) {
       } else if (step) {
         wait.end(job, queue.peer);
         const Move move = end.take(message, share, step);
-        moves[__scoped_atomic_fetch_add(&move_count, 1, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP)] = move;
+        if (move.bytes) moves[__scoped_atomic_fetch_add(&move_count, 1, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP)] = move;
         __scoped_atomic_fetch_max(&longest_move, move.bytes, __ATOMIC_RELAXED, __MEMORY_SCOPE_WRKGRP);
       } else {
         ok = wait.goes_on(job, queue.peer);
       }
     }
     if (!barrier_all(ok)) return end.give_up();
-    if (move_count == 0) continue;
-
-    deal_pieces(team.threads, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
-      const Move& move = moves[task];
-      if (offset < move.bytes) copy_piece(move.from, &move.to, 1, offset, min(move.bytes - offset, PIECE_BYTES));
-    });
-    release_barrier();
-    if (thread_index() == 0) move_count = longest_move = 0;
+    if (move_count) {
+      deal_pieces(team.threads, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
+        const Move& move = moves[task];
+        if (offset < move.bytes) copy_piece(move.places, 2, offset, min(move.bytes - offset, PIECE_BYTES));
+      });
+      release_barrier();
+      if (thread_index() == 0) move_count = longest_move = 0;
+    }
     end.tell_peer(before);
   }
   end.close();

@@ -57,19 +57,17 @@ shared! {
     /// A bit of a greeting that no signature has: the lent buffers must only be read.
     const READ_ONLY: u64 = 1 << 47;
     /// The 16-byte packets that one block can receive.
-    const PACKETS_PER_SLOT: usize = 4096;
+    const PACKETS_PER_SLOT: usize = 8192;
+    /// The most packets that one block can reduce.
+    const MAX_OPERANDS: usize = 4096;
     /// The most calls in one launch, whose arguments must stay under 4 KiB.
     const MAX_FUSED_CALLS: usize = 32;
     /// The most ranks whose collectives can use each other's buffers.
     const MAX_LENDING_RANKS: usize = 16;
     /// What 32 threads copy at a time.
     const PIECE_BYTES: usize = 4096;
-    /// A reducing step is listed this many times, each for one [`Step::part`] of every piece.
-    const REDUCE_PARTS: usize = 4;
     /// The longest program: see [`Schedule::program`].
     const MAX_PROGRAM_WORDS: usize = 640;
-    /// A message is spread over further lanes only in shares of at least this.
-    const MIN_SHARE_BYTES: usize = 4096;
     /// The longest table that fits in [`TransferArgs`].
     const INLINE_WORDS: usize = 128;
     /// The words that one upload carries.
@@ -330,8 +328,9 @@ shared! {
         stage: u8,
         /// The chunk whose length it has.
         chunk: u8,
-        /// Whether it reduces.
-        reduces: u8,
+        /// 0 for a copy. A reduction is listed 1, 2 or 4 times, for up to 2, 4 or more sources,
+        /// so that a crew can load all of its part of a piece at once.
+        parts: u8,
         /// Which part of each piece it reduces.
         part: u8,
     }
@@ -412,6 +411,8 @@ shared! {
         to: u64,
         /// The length.
         bytes: u64,
+        /// The most that one lane carries. It depends on the length alone.
+        share: u64,
     }
 
     /// The arguments of the transfer kernel.
