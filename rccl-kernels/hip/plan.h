@@ -51,13 +51,14 @@ struct Round {
 template <class Element> DEVICE void run_plan(const PlanArgs& args) {
   using Stored = typename Element::Stored;
   SHARED Round work;
+  // The loop keeps these out of its registers, which the data needs.
   SHARED Schedule schedule;
+  SHARED u64 sequence, barriers_before, peer_flags[MAX_RANKS];
   SHARED typename Element::Wide scalars[MAX_RANKS];
   const Team& team = args.team;
   const CallArgs& call = args.call;
   const Greeter greeter(team);
   const u32 lane = block_index(), peer = greeter.peer;
-  auto flags_there = [&]() INLINE { return FIELD(ScratchHeader, greeter.peer_scratch, flags[lane][team.rank]); };
   const bool scales = call.reduction == PRE_MUL_SUM, lends = args.direct.stages;
   auto widen = [](u64 bits) INLINE { return Widened<Element, u64>::of(bits).at[0]; };
 
@@ -65,6 +66,7 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
   Schedule chosen = args.staged;
   if (lends) chosen = args.direct;
   work.load(team, chosen);
+  if (greeter.has_peer) peer_flags[peer] = FIELD(ScratchHeader, greeter.peer_scratch, flags[lane][team.rank]);
   await_previous_kernel();
   const Counters counters = read_counters(team);
   u64 barriers = load_relaxed(FIELD(State, team.state, barriers[lane]));
@@ -93,11 +95,11 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
   }
   if (unlikely(scales) && ok && peer < team.ranks) {
     u64 scalar = args.scalar_address ? load_word(args.scalar_address, sizeof(Stored)) : args.scalar;
-    if (greeter.has_peer) store_relaxed(FIELD(LaneFlags, flags_there(), scalars[barriers % 2]), scalar);
+    if (greeter.has_peer) store_relaxed(FIELD(LaneFlags, peer_flags[peer], scalars[barriers % 2]), scalar);
     else scalars[peer] = widen(scalar);
   }
   work.prepare(team, call, chosen, round, barriers);
-  if (thread_index() == 0) schedule = chosen;
+  if (thread_index() == 0) schedule = chosen, sequence = job.sequence, barriers_before = barriers - round;
   if (!barrier_all(ok)) return give_up();
   write_counters(team, {counters.calls + 1, counters.slots});
 
@@ -116,10 +118,11 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
     });
     if (++round == rounds) break;
 
+    const Job job = {team, sequence, signature_of(call)};
     if (round == 1 && lane == 0) ok = greeter.check(job);
     release_barrier();
-    barriers++;
-    if (greeter.has_peer && ok) publish(FIELD(LaneFlags, flags_there(), round), barriers);
+    barriers = barriers_before + round;
+    if (greeter.has_peer && ok) publish(FIELD(LaneFlags, peer_flags[peer], round), barriers);
     work.prepare(team, call, schedule, round, barriers);
     if (greeter.has_peer && ok) {
       u64 flags = FIELD(ScratchHeader, team.scratch, flags[lane][peer]);
@@ -131,5 +134,5 @@ template <class Element> DEVICE void run_plan(const PlanArgs& args) {
     // No sooner, since the next kernel would hold compute units while it waits.
     if (round + 1 == rounds) admit_next_kernel();
   }
-  if (thread_index() == 0) state_of(team)->barriers[lane] = barriers;
+  if (thread_index() == 0) state_of(team)->barriers[lane] = barriers_before + round - 1;
 }
