@@ -59,6 +59,8 @@ enum Task {
     },
     /// Run every test that needs no GPU
     Test {
+        /// Run only these parts
+        parts: Vec<test::Part>,
         /// Run the long and the large tests at full size (needs about 18 GB)
         #[arg(long)]
         soak: bool,
@@ -85,7 +87,7 @@ fn main() -> Result<()> {
         Task::Packaging => packaging::run(&sh),
         Task::SoftRoce { filters } => soft_roce::run(&sh, &filters),
         Task::StandIn { arguments } => stand_in::run(&sh, &arguments),
-        Task::Test { soak } => test::run(&sh, soak),
+        Task::Test { parts, soak } => test::run(&sh, &parts, soak),
     }
 }
 

@@ -53,15 +53,16 @@ pub(crate) fn test(sh: &Shell, tests: &Path, library: &Path, filters: &[String])
 }
 
 fn transport_tests(sh: &Shell) -> Result<PathBuf> {
-    let report = cmd!(
-        sh,
-        "cargo test --package rccl-transport-net --test it --no-run --message-format json"
-    )
-    .read()?;
+    // With `--workspace`, this is the program that is built already.
+    let report =
+        cmd!(sh, "cargo test --workspace --test it --no-run --message-format json").read()?;
     let messages =
         report.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
-    let mut programs = messages.filter_map(|message| Some(message["executable"].as_str()?.into()));
-    programs.next_back().context("cargo built no test")
+    let manifest = root().join("rccl-transport-net/Cargo.toml");
+    let mut ours =
+        messages.filter(|message| message["manifest_path"].as_str() == manifest.to_str());
+    ours.find_map(|message| Some(message["executable"].as_str()?.into()))
+        .context("cargo built no test")
 }
 
 /// A root file system in the making.

@@ -19,7 +19,8 @@ struct Machine {
     link: &'static str,
 }
 
-const USUAL: Machine = Machine { devices: 4, rocm: "7.14", chip: "gfx942", link: "xgmi" };
+pub(crate) const USUAL_CHIP: &str = "gfx942";
+const USUAL: Machine = Machine { devices: 4, rocm: "7.14", chip: USUAL_CHIP, link: "xgmi" };
 
 /// Machines, and the arguments that select their tests.
 fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
@@ -65,7 +66,7 @@ pub(crate) fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
 }
 
 /// The part of `cargo xtask test` that needs the stand-in. `library` has every chip's kernels.
-pub(crate) fn test(sh: &Shell, library: &Path, soak: bool) -> Result<()> {
+pub(crate) fn test(sh: &Shell, tests: &Path, library: &Path, soak: bool) -> Result<()> {
     cmd!(sh, "cargo build --package rccl-hip-stand-in").run()?;
     install(sh, USUAL.chip)?;
     // With `--workspace`, these are the programs that are built already.
@@ -85,7 +86,7 @@ pub(crate) fn test(sh: &Shell, library: &Path, soak: bool) -> Result<()> {
     for (machine @ Machine { devices, rocm, chip, link }, selection) in matrix(soak) {
         println!("On the stand-in, as {machine:?}");
         install(sh, chip)?;
-        whole_system(sh, &target("release/rccl-tests"), library, chip)
+        whole_system(sh, tests, library, chip)
             .envs([("STAND_IN_ROCM", rocm), ("STAND_IN_LINK", link)])
             .env("STAND_IN_DEVICES", devices.to_string())
             .arg(format!("--ranks={devices}"))

@@ -1,6 +1,9 @@
 //! Runs every test that needs no GPU.
 
-use anyhow::{Result, ensure};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use xshell::{Shell, cmd};
 
 use crate::kernels::{self, Images};
@@ -16,52 +19,112 @@ const ACROSS_NODES: [&str; 4] = [
     "--layouts pairs --ranks 8 collectives::",
 ];
 
-pub(crate) fn run(sh: &Shell, soak: bool) -> Result<()> {
-    let mut not_run = vec!["the tests on a GPU: see docs/testing.md".to_owned()];
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub(crate) enum Part {
+    /// The header, the vendors' declarations, and each crate's own tests
+    Crates,
+    /// The rules for the kernels' machine code
+    MachineCode,
+    /// C and C++ programs that use target/dist
+    Dist,
+    /// The whole-system tests on the host
+    Host,
+    /// The same across nodes, and through a network plugin
+    Nodes,
+    /// Verbs, in a qemu guest
+    SoftRoce,
+    /// The HIP back end, on the stand-in
+    StandIn,
+    /// The wheel
+    Python,
+}
+
+/// Runs the `chosen` parts, or all if there is none.
+pub(crate) fn run(sh: &Shell, chosen: &[Part], soak: bool) -> Result<()> {
+    sh.set_var("NCCL_SOCKET_IFNAME", "lo");
     let has_kernels = kernels::configure(sh, Images::AtHand)?;
-    if !has_kernels {
-        not_run
-            .push("the GPU kernels and the stand-in for HIP: run `cargo xtask kernels`".to_owned());
+    dist::run(sh, Images::AtHand)?;
+    cmd!(sh, "cargo build --release --package rccl-tests").run()?;
+
+    // The kernels take minutes to compile, and debug builds run only the stand-in's.
+    let debug = sh.clone();
+    if has_kernels {
+        debug.set_var("RCCL_GPU_TARGETS", stand_in::USUAL_CHIP);
+    }
+    let not_run = vec!["the tests on a GPU: see docs/testing.md".to_owned()];
+    let mut run = Run { sh, debug: &debug, has_kernels, soak, not_run };
+    for &part in Part::value_variants() {
+        if chosen.is_empty() || chosen.contains(&part) {
+            let start = Instant::now();
+            run.part(part).with_context(|| format!("{part:?} failed"))?;
+            println!("{part:?} took {} s", start.elapsed().as_secs());
+        } else {
+            run.not_run.push(format!("{part:?}: not chosen"));
+        }
     }
     if !soak {
-        not_run.push(
-            "the full forms of the long and the large tests, and packaging: needs --soak"
-                .to_owned(),
-        );
-    }
-
-    sh.set_var("NCCL_SOCKET_IFNAME", "lo");
-    header::run(sh, true)?;
-    bindings::run(sh)?;
-    cmd!(sh, "cargo test --workspace").run()?;
-    cmd!(sh, "cargo run --quiet --package rccl --example all_reduce").run()?;
-    stand_in::test_real_runtime(sh, &mut not_run)?;
-    dist::run(sh, Images::AtHand)?;
-    let failures = dist_tests::run(sh, &mut not_run)?;
-    ensure!(failures == 0, "{failures} tests of target/dist failed");
-
-    let (library, flag) = (target("dist/lib/librccl.so"), soak.then_some("--soak"));
-    cmd!(sh, "cargo run --release --package rccl-tests -- --library {library} {flag...}").run()?;
-    let tests = target("release/rccl-tests");
-    for selection in ACROSS_NODES {
-        cmd!(sh, "{tests} --library {library}").args(selection.split(' ')).run()?;
-    }
-    net_plugin::test(sh, &tests, &library)?;
-    if soft_roce::is_possible(sh) {
-        soft_roce::test(sh, &tests, &library, &[])?;
-    } else {
-        not_run.push("verbs on Soft-RoCE: `cargo xtask soft-roce` says what it needs".to_owned());
-    }
-    if has_kernels {
-        stand_in::test(sh, &library, soak)?;
-    }
-
-    python::test(sh, &mut not_run)?;
-    if soak {
+        run.skip("the full forms of the long and the large tests, and packaging: needs --soak");
+    } else if chosen.is_empty() {
         packaging::run(sh)?;
     }
 
     println!("Everything that ran has passed. Not run:");
-    not_run.iter().for_each(|what| println!("- {what}"));
+    run.not_run.iter().for_each(|what| println!("- {what}"));
     Ok(())
+}
+
+struct Run<'a> {
+    sh: &'a Shell,
+    /// For cargo's dev profile.
+    debug: &'a Shell,
+    has_kernels: bool,
+    soak: bool,
+    not_run: Vec<String>,
+}
+
+impl Run<'_> {
+    fn skip(&mut self, what: &str) {
+        self.not_run.push(what.to_owned());
+    }
+
+    fn part(&mut self, part: Part) -> Result<()> {
+        let Self { sh, debug, soak, .. } = *self;
+        let (tests, library) = (target("release/rccl-tests"), target("dist/lib/librccl.so"));
+        match part {
+            Part::Crates => {
+                header::run(sh, true)?;
+                bindings::run(sh)?;
+                cmd!(debug, "cargo test --workspace --no-fail-fast").run()?;
+                cmd!(debug, "cargo run --quiet --example all_reduce").run()?;
+                stand_in::test_real_runtime(debug, &mut self.not_run)?;
+            }
+            Part::MachineCode | Part::StandIn if !self.has_kernels => {
+                self.skip(&format!("{part:?}: needs the GPU kernels; run `cargo xtask kernels`"));
+            }
+            Part::MachineCode => {
+                cmd!(sh, "cargo test --release --package rccl-kernels --test machine_code")
+                    .run()?;
+            }
+            Part::Dist => {
+                let failures = dist_tests::run(sh, &mut self.not_run)?;
+                ensure!(failures == 0, "{failures} tests of target/dist failed");
+            }
+            Part::Host => {
+                cmd!(sh, "{tests} --library {library}").args(soak.then_some("--soak")).run()?;
+            }
+            Part::Nodes => {
+                for selection in ACROSS_NODES {
+                    cmd!(sh, "{tests} --library {library}").args(selection.split(' ')).run()?;
+                }
+                net_plugin::test(sh, &tests, &library)?;
+            }
+            Part::SoftRoce if !soft_roce::is_possible(sh) => {
+                self.skip("verbs on Soft-RoCE: `cargo xtask soft-roce` says what it needs");
+            }
+            Part::SoftRoce => soft_roce::test(debug, &tests, &library, &[])?,
+            Part::StandIn => stand_in::test(debug, &tests, &library, soak)?,
+            Part::Python => python::test(sh, &mut self.not_run)?,
+        }
+        Ok(())
+    }
 }
