@@ -323,6 +323,7 @@ ncclResult_t ncclAlltoAllConfig(const void *sendbuff, void *recvbuff, size_t cou
 ncclResult_t ncclGroupStart(void);
 
 // Closes a group. If one of its calls was refused, none runs and that call's error is returned.
+// A group's collectives run in order, before its sends, receives and AlltoAllv.
 ncclResult_t ncclGroupEnd(void);
 
 // Closes a group without running it, and estimates its time in microseconds.

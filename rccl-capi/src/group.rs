@@ -190,6 +190,7 @@ extern "C" fn ncclGroupStart() -> ncclResult_t {
 }
 
 /// Closes a group. If one of its calls was refused, none runs and that call's error is returned.
+/// A group's collectives run in order, before its sends, receives and AlltoAllv.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ncclGroupEnd() -> ncclResult_t {
     enter("ncclGroupEnd", || {

@@ -51,14 +51,7 @@ unsafe extern "C" fn ncclPutSignal(
             expect_zeros(sigIdx, ctx, flags)?;
             let (datatype, peer, window) =
                 (data_type(datatype)?, natural("peer", peer)?, peerWin.id("peerWin")?);
-            let put = Put {
-                address: localbuff.addr(),
-                count,
-                datatype,
-                peer,
-                window,
-                offset: peerWinOffset,
-            };
+            let put = Put::new(localbuff.addr(), count, datatype, peer, window, peerWinOffset);
             // SAFETY: the header's contract.
             stream.on(&comm.inner, |queue| unsafe {
                 communicate(|group| group.put(&comm.inner, &put, queue))

@@ -72,6 +72,15 @@ fn the_json_follows_the_settings() {
 }
 
 #[test]
+fn the_configuration_file_counts_and_the_environment_beats_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = ("NCCL_CONF_FILE", &*write(folder.path(), "a.conf", "NCCL_NETDEVS_POLICY=MAX:1\n"));
+    let cycle = |settings: &[_]| report(settings, &[MACHINE])["gpus"][0]["nic_cycle"].clone();
+    assert_eq!(cycle(&[file]), json!([0]));
+    assert_eq!(cycle(&[file, ("NCCL_NETDEVS_POLICY", "ALL")]), json!([0, 1]));
+}
+
+#[test]
 fn a_bad_setting_is_named_and_the_default_used() {
     let output = run(&[("NCCL_NETDEVS_POLICY", "MAX:0")], &[MACHINE]);
     assert!(String::from_utf8_lossy(&output.stderr).contains("NCCL_NETDEVS_POLICY is \"MAX:0\""));

@@ -23,6 +23,7 @@ pub enum DataType {
 
 impl DataType {
     /// Every type, indexed by its discriminant.
+    #[doc(hidden)]
     pub const ALL: [Self; 12] = {
         use DataType::*;
         [I8, U8, I32, U32, I64, U64, F16, F32, F64, Bf16, F8E4M3, F8E5M2]
@@ -39,6 +40,7 @@ impl DataType {
     }
 
     /// The type in which nodes exchange partial results.
+    #[doc(hidden)]
     pub const fn wire(self) -> Self {
         match self {
             Self::F8E4M3 | Self::F8E5M2 => Self::Bf16,
@@ -78,6 +80,7 @@ impl fmt::Display for DataType {
 
 /// How the ranks' elements are combined. The first five discriminants are those of `ncclRedOp_t`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Reduction {
     /// Integers wrap.
     Sum,
@@ -95,6 +98,7 @@ pub enum Reduction {
 
 impl Reduction {
     /// Every reduction, indexed by its discriminant.
+    #[doc(hidden)]
     pub const ALL: [Self; 6] =
         [Self::Sum, Self::Product, Self::Max, Self::Min, Self::Average, Self::PreMulSum];
 }
@@ -114,6 +118,7 @@ impl fmt::Display for Reduction {
 
 /// The meaning of an 8-bit float's bits, which depends on the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fp8Format {
     /// The Open Compute formats: exponent biases 7 and 15.
     Ocp,

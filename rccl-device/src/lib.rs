@@ -24,6 +24,7 @@ pub use region::{Handle, Region};
 
 /// What executes a communicator's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Backend {
     /// AMD GPUs.
     Hip,

@@ -78,6 +78,7 @@ impl Plans {
         match call.scalar {
             Scalar::Value(bits) => args.scalar = bits,
             Scalar::At(address) => args.scalar_address = address as u64,
+            other => unreachable!("the kernels do not take {other:?}"),
         }
 
         let direct = |is_allowed: fn(Way) -> bool| {

@@ -7,6 +7,7 @@ use rccl_device::{DataType, Reduction};
 /// An operation that every rank of a communicator takes part in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
+#[non_exhaustive]
 pub enum Collective {
     AllReduce,
     Reduce,
@@ -20,6 +21,7 @@ pub enum Collective {
 
 impl Collective {
     /// Every collective, indexed by its discriminant.
+    #[doc(hidden)]
     pub const ALL: [Self; 8] = {
         use Collective::*;
         [AllReduce, Reduce, ReduceScatter, Broadcast, AllGather, Gather, Scatter, AlltoAll]
@@ -112,6 +114,7 @@ impl fmt::Display for Signature {
 
 /// One rank's factor in [`Reduction::PreMulSum`], of the call's element type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Scalar {
     /// The element's bits, in the low end.
     Value(u64),
@@ -119,7 +122,7 @@ pub enum Scalar {
     At(usize),
 }
 
-/// One rank's part in a collective. Addresses are the device's, and aligned to one element.
+/// One rank's part in a collective. Addresses are the device's; a reduction's are aligned to one element.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
     /// What all ranks agree on. Its count is not 0.

@@ -61,6 +61,18 @@ pub trait Collectives<'data>: Issuer {
         self.issue(Checked(Request::Call(op.apply(call))))
     }
 
+    /// [`reduce`](Self::reduce), with the result in place of the input of `root`. Elsewhere `data`
+    /// stays as it is.
+    fn reduce_in_place<T: Element>(
+        self,
+        data: impl Into<Output<'data, T>>,
+        op: Op<T>,
+        root: usize,
+    ) -> Result<()> {
+        let call = in_place(&self, Collective::Reduce, data.into(), root)?;
+        self.issue(Checked(Request::Call(op.apply(call))))
+    }
+
     /// The input holds a block for each rank, and rank `i` gets the reduction of all blocks `i`.
     fn reduce_scatter<T: Element>(
         self,
@@ -82,8 +94,23 @@ pub trait Collectives<'data>: Issuer {
         self.issue(Checked(Request::Call(op.apply(call))))
     }
 
+    /// Every rank gets the input of `root`. Elsewhere the input is unused, and may be empty.
+    fn broadcast<T: Element>(
+        self,
+        input: impl Into<Input<'data, T>>,
+        output: impl Into<Output<'data, T>>,
+        root: usize,
+    ) -> Result<()> {
+        let call = apart(&self, Collective::Broadcast, input.into(), output.into(), root)?;
+        self.issue(Checked(Request::Call(call)))
+    }
+
     /// Every rank's `data` becomes that of `root`.
-    fn broadcast<T: Element>(self, data: impl Into<Output<'data, T>>, root: usize) -> Result<()> {
+    fn broadcast_in_place<T: Element>(
+        self,
+        data: impl Into<Output<'data, T>>,
+        root: usize,
+    ) -> Result<()> {
         let call = in_place(&self, Collective::Broadcast, data.into(), root)?;
         self.issue(Checked(Request::Call(call)))
     }
@@ -115,6 +142,17 @@ pub trait Collectives<'data>: Issuer {
         self.issue(Checked(Request::Call(call)))
     }
 
+    /// [`gather`](Self::gather). At `root`, `data` has a block for each rank, with its own input
+    /// already there. Elsewhere it is the input alone.
+    fn gather_in_place<T: Element>(
+        self,
+        data: impl Into<Output<'data, T>>,
+        root: usize,
+    ) -> Result<()> {
+        let call = in_place(&self, Collective::Gather, data.into(), root)?;
+        self.issue(Checked(Request::Call(call)))
+    }
+
     /// Rank `i` gets block `i` of the input of `root`. Elsewhere the input is unused, and may be empty.
     fn scatter<T: Element>(
         self,
@@ -126,6 +164,17 @@ pub trait Collectives<'data>: Issuer {
         self.issue(Checked(Request::Call(call)))
     }
 
+    /// [`scatter`](Self::scatter). At `root`, `data` has a block for each rank and stays as it is.
+    /// Elsewhere it is the output alone.
+    fn scatter_in_place<T: Element>(
+        self,
+        data: impl Into<Output<'data, T>>,
+        root: usize,
+    ) -> Result<()> {
+        let call = in_place(&self, Collective::Scatter, data.into(), root)?;
+        self.issue(Checked(Request::Call(call)))
+    }
+
     /// Block `j` of the input of rank `i` becomes block `i` of the output of rank `j`.
     fn all_to_all<T: Element>(
         self,
@@ -133,6 +182,12 @@ pub trait Collectives<'data>: Issuer {
         output: impl Into<Output<'data, T>>,
     ) -> Result<()> {
         let call = apart(&self, Collective::AlltoAll, input.into(), output.into(), 0)?;
+        self.issue(Checked(Request::Call(call)))
+    }
+
+    /// [`all_to_all`](Self::all_to_all), with the blocks received in place of those sent.
+    fn all_to_all_in_place<T: Element>(self, data: impl Into<Output<'data, T>>) -> Result<()> {
+        let call = in_place(&self, Collective::AlltoAll, data.into(), 0)?;
         self.issue(Checked(Request::Call(call)))
     }
 

@@ -28,6 +28,7 @@ pub enum Status {
 
 /// What [`Communicator::shrink`] does with the parent's unfinished work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Shrink {
     /// Leaves it, and a sound parent stays usable.
     Keep,

@@ -40,7 +40,9 @@ elements!(f16: F16, bf16: Bf16, f32: F32, f64: F64, F8E4M3: F8E4M3, F8E5M2: F8E5
 
 /// How a reduction combines the ranks' elements.
 ///
-/// Floats narrower than `f32` are widened, combined in rank order and rounded once. Integers wrap.
+/// Within a node, floats are combined in rank order; those narrower than `f32` are widened and
+/// rounded once. Nodes are then combined in pairs, with a rounding at each level. Integers wrap.
+/// See [Results](crate#results) for the 8-bit formats and `RCCL_REDUCING_RINGS`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Op<T> {

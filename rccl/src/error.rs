@@ -78,6 +78,7 @@ macro_rules! ensure {
 
 pub(crate) use {ensure, failure};
 
+#[doc(hidden)]
 impl From<rccl_device::Error> for Error {
     fn from(error: rccl_device::Error) -> Self {
         let kind = match error {
@@ -89,6 +90,7 @@ impl From<rccl_device::Error> for Error {
     }
 }
 
+#[doc(hidden)]
 impl From<rccl_bootstrap::Error> for Error {
     fn from(error: rccl_bootstrap::Error) -> Self {
         use rccl_bootstrap::Error::*;

@@ -196,6 +196,7 @@ impl Monitor for (host::Monitor, host::Courier) {
     }
 }
 
+#[doc(hidden)]
 impl From<gpu::Error> for Error {
     fn from(error: gpu::Error) -> Self {
         let kind = if error.is_usage() { ErrorKind::InvalidUsage } else { ErrorKind::Device };

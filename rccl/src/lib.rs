@@ -31,8 +31,9 @@
 //! | go on after a rank has died | [`Communicator::shrink`] |
 //!
 //! # Results
-//! A result depends on the inputs alone: not on the size of the call, the algorithm, the back end
-//! or the run.
+//! A result depends on the inputs, on how the ranks are grouped into nodes and, for 8-bit floats,
+//! on the device's [`Fp8Format`]. It does not depend on the size of the call, the algorithm, the
+//! back end or the run, unless `RCCL_REDUCING_RINGS=1` lets float sums and products be reordered.
 //!
 //! # Failures
 //! A call never waits for a rank that has died, left or made another call. It returns an [`Error`]

@@ -47,7 +47,8 @@ fn own_stream(comm: &Communicator) -> Result<Option<Arc<Stream>>> {
 /// Starts the calls that `add` makes together, and waits for all of them. If `add` fails, none runs.
 ///
 /// Sends and receives that depend on each other need a group, and so does a thread that drives
-/// several ranks.
+/// several ranks. On each communicator the collectives run in order, before the sends, receives
+/// and [`all_to_all_v`](Collectives::all_to_all_v), wherever those were added.
 ///
 /// ```
 /// use rccl::{Collectives, Communicator, Device, Op};

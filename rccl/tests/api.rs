@@ -72,7 +72,7 @@ fn every_copy_puts_its_blocks_in_place() {
         let (row, mut all, mut one) = ([0, 1, 2].map(|to| 10 * me + to), [0; 3], [me]);
         comm.all_gather(&one, &mut all)?;
         assert_eq!(all, [0, 1, 2]);
-        comm.broadcast(&mut one, 2)?;
+        comm.broadcast_in_place(&mut one, 2)?;
         assert_eq!(one, [2]);
         comm.scatter(&row, &mut one, 1)?;
         assert_eq!(one, [10 + me]);
@@ -88,6 +88,38 @@ fn every_copy_puts_its_blocks_in_place() {
         let rank = comm.rank();
         comm.all_to_all_v(&vec![me; 3 * rank], &[rank; 3], &mut all, &[0, 1, 2])?;
         assert_eq!(all, [1, 2, 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn rooted_calls_and_all_to_all_have_both_forms() {
+    on_ranks(3, |comm| {
+        let me = comm.rank() as u32;
+        for count in [1, 300_001] {
+            let blocks = |values: &[u32]| -> Vec<u32> {
+                values
+                    .iter()
+                    .flat_map(|&value| (0..count).map(move |at| value * (at + 1)))
+                    .collect()
+            };
+            let by_role = |root: &[u32], other: &[u32]| blocks(if me == 1 { root } else { other });
+
+            let mut data = blocks(&[me]);
+            comm.reduce_in_place(&mut data, Op::Sum, 1)?;
+            assert!(data == by_role(&[3], &[me]), "reduce of {count}");
+            comm.broadcast(&by_role(&[7], &[]), &mut data, 1)?;
+            assert!(data == blocks(&[7]), "broadcast of {count}");
+            data = by_role(&[9, 1, 9], &[me]);
+            comm.gather_in_place(&mut data, 1)?;
+            assert!(data == by_role(&[0, 1, 2], &[me]), "gather of {count}");
+            data = by_role(&[4, 5, 6], &[0]);
+            comm.scatter_in_place(&mut data, 1)?;
+            assert!(data == by_role(&[4, 5, 6], &[4 + me]), "scatter of {count}");
+            data = blocks(&[0, 1, 2].map(|to| 10 * me + to));
+            comm.all_to_all_in_place(&mut data)?;
+            assert!(data == blocks(&[me, 10 + me, 20 + me]), "all-to-all of {count}");
+        }
         Ok(())
     });
 }
@@ -119,7 +151,7 @@ fn a_buffer_of_the_wrong_length_is_refused_and_harms_nothing() {
             refused(comm.all_gather(&[1, 2], &mut [0; 3]), "has 3 elements, but needs 4");
             refused(comm.all_gather_in_place(&mut [0; 3]), "has 3 elements");
             refused(comm.all_to_all_v(&[1], &[1, 1], &mut [0; 2], &[1, 1]), "the input");
-            refused(comm.broadcast(&mut [0], 2), "root is 2");
+            refused(comm.broadcast_in_place(&mut [0], 2), "root is 2");
         }
         assert_eq!(sum_of_ranks(&comm)?, 1);
         Ok(())

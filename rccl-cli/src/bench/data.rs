@@ -15,6 +15,13 @@ const PERIOD: usize = 1021;
 /// Every rank's scalar in a pre-multiplied sum.
 const FACTOR: u64 = 2;
 
+/// How far apart the ranks may be.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reach {
+    Node,
+    Network,
+}
+
 pub(super) struct Data<'a> {
     pub(super) case: &'a Case,
     pub(super) fp8: Fp8Format,
@@ -32,7 +39,7 @@ impl Data<'_> {
     }
 
     /// How many elements of the `output` of `rank` are wrong.
-    pub(super) fn wrong(&self, rank: usize, output: &[u8]) -> usize {
+    pub(super) fn wrong(&self, rank: usize, output: &[u8], reach: Reach) -> usize {
         let (case, width) = (self.case, self.case.datatype.size());
         let mut wrong = 0;
         for (index, block) in output.chunks(case.block_bytes()).enumerate() {
@@ -40,8 +47,9 @@ impl Data<'_> {
             let wanted = self.period(origin.rank, origin.block * case.count, case.count);
             for found in block.chunks(wanted.len()).filter(|found| !wanted.starts_with(found)) {
                 let pairs = found.chunks(width).zip(wanted.chunks(width));
-                wrong +=
-                    pairs.filter(|(a, b)| bits(a).abs_diff(bits(b)) > self.tolerance()).count();
+                wrong += pairs
+                    .filter(|(a, b)| bits(a).abs_diff(bits(b)) > self.tolerance(reach))
+                    .count();
             }
         }
         wrong
@@ -91,6 +99,7 @@ impl Data<'_> {
             (Reduction::Product, _) => 1,
             (Reduction::Max, _) => turn % goal,
             (Reduction::Min, _) => goal + 1 + turn % goal,
+            (other, _) => unreachable!("{other} has no test data"),
         }
     }
 
@@ -105,11 +114,12 @@ impl Data<'_> {
     }
 
     /// In units of the last place. Each node rounds its part of an average that isn't exact.
-    fn tolerance(&self) -> u64 {
+    fn tolerance(&self, reach: Reach) -> u64 {
         use DataType::*;
         let Case { datatype, reduction, ranks, .. } = *self.case;
         let is_float = matches!(datatype, F16 | F32 | F64 | Bf16 | F8E4M3 | F8E5M2);
-        if is_float && reduction == Reduction::Average && !ranks.is_power_of_two() { 2 } else { 0 }
+        let is_inexact = is_float && reduction == Reduction::Average && !ranks.is_power_of_two();
+        if is_inexact && reach == Reach::Network { 2 } else { 0 }
     }
 
     /// The bits of a value that is not negative.
@@ -152,13 +162,13 @@ mod tests {
         let data = Data { case: &case, fp8: Fp8Format::Ocp, seed: 1 };
         let blocks = [data.input(0, 3000), data.input(1, 3000)];
         let mut output = blocks.concat();
-        assert_eq!(data.wrong(0, &output), 0);
+        assert_eq!(data.wrong(0, &output, Reach::Node), 0);
         for byte in [0, 1, 4 * PERIOD, output.len() - 1] {
             output[byte] ^= 1;
         }
-        assert_eq!(data.wrong(0, &output), 3);
-        assert_eq!(data.wrong(0, &[&*blocks[1], &*blocks[0]].concat()), 6000);
-        assert_eq!(Data { seed: 2, ..data }.wrong(0, &blocks.concat()), 6000);
+        assert_eq!(data.wrong(0, &output, Reach::Node), 3);
+        assert_eq!(data.wrong(0, &[&*blocks[1], &*blocks[0]].concat(), Reach::Node), 6000);
+        assert_eq!(Data { seed: 2, ..data }.wrong(0, &blocks.concat(), Reach::Node), 6000);
     }
 
     #[test]
@@ -166,7 +176,19 @@ mod tests {
         for datatype in DataType::ALL {
             let case = case(Operation::AllReduce, datatype);
             let data = Data { case: &case, fp8: Fp8Format::Ocp, seed: 1 };
-            assert!(data.wrong(0, &data.input(0, 3000)) > 2000, "{datatype}");
+            assert!(data.wrong(0, &data.input(0, 3000), Reach::Node) > 2000, "{datatype}");
+        }
+    }
+
+    #[test]
+    fn an_average_may_be_off_only_across_the_network() {
+        let sum = case(Operation::AllReduce, DataType::F32);
+        let case = Case { reduction: Reduction::Average, ranks: 3, count: 1, ..sum };
+        let data = Data { case: &case, fp8: Fp8Format::Ocp, seed: 1 };
+        let exact = bits(&data.period(None, 0, 1)) as u32;
+        for (off, wrong) in [(0, [0, 0]), (1, [1, 0]), (2, [1, 0]), (3, [1, 1])] {
+            let output = (exact + off).to_le_bytes();
+            assert_eq!([Reach::Node, Reach::Network].map(|it| data.wrong(0, &output, it)), wrong);
         }
     }
 

@@ -8,7 +8,7 @@ use rccl::raw::{self, Call, Direction, Queue, Reduction, Scalar, Transfer};
 use rccl::{Buffer, Collectives, Communicator, Device, Element, Op, Stream};
 
 use super::case::Case;
-use super::data::Data;
+use super::data::{Data, Reach};
 use super::options::Args;
 use super::registration::Memory;
 use super::table::{Row, Timing};
@@ -108,6 +108,8 @@ impl<'a> Bench<'a> {
     /// The wrong elements of all ranks, unless nothing is to be checked.
     fn check(&mut self, case: &Case, form: Form) -> Result<Option<u64>> {
         let (rank, fp8) = (self.comm.rank(), self.comm.device().fp8_format());
+        let uses_network = self.comm.report()?.transport.ends_with("NET");
+        let reach = if uses_network { Reach::Network } else { Reach::Node };
         let (mut work, mut wrong) = (self.work(case, form), 0);
         // Even an unchecked run starts from this data, since zeros can be faster.
         for _ in 0..self.args.check.max(1) {
@@ -136,7 +138,7 @@ impl<'a> Bench<'a> {
             for (Slot { output, .. }, seed) in slots {
                 let mut found = vec![0; output.len()];
                 self.outputs.buffer.slice(output).copy_to(&mut found)?;
-                wrong += Data { case, fp8, seed }.wrong(rank, &found) as u64;
+                wrong += Data { case, fp8, seed }.wrong(rank, &found, reach) as u64;
             }
         }
         self.combine(wrong, Op::Sum).map(Some)

@@ -84,11 +84,12 @@ fn report(args: &Args) -> Result<Report> {
     let is_collective = |operation: &Operation| operation.collective().is_some();
     ensure!(args.operations.iter().all(is_collective), "sendrecv has no algorithm to choose");
     let (description, mut settings) = (Description::load(&args.file)?, topo::settings());
-    let nodes = args.nodes as usize;
-    let ranks = nodes * Topology::new(&description, &settings)?.gpus().len();
-    ensure!(ranks <= MOST_RANKS, "that is {ranks} ranks, and the model takes up to {MOST_RANKS}");
-    settings.job_size = ranks;
+    // As in a communicator, where no GPU relays.
+    settings.pxn_disable = Some(true);
     let topology = Topology::new(&description, &settings)?;
+    let nodes = args.nodes as usize;
+    let ranks = nodes * topology.gpus().len();
+    ensure!(ranks <= MOST_RANKS, "that is {ranks} ranks, and the model takes up to {MOST_RANKS}");
     let view = View::new(&topo::title(&args.file), &topology);
     let model = Model::new(&view, args, reducing_rings()?);
     let model = model.with_context(|| format!("cannot model {}", view.name))?;

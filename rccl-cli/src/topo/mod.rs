@@ -6,11 +6,12 @@ mod svg;
 mod text;
 pub(crate) mod view;
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::{Context, Result};
+use rccl::settings::Variable;
 use rccl_topo::{Description, Detector, Settings, Topology};
 
 use self::view::View;
@@ -70,9 +71,10 @@ pub(crate) fn title(file: &Path) -> String {
 
 pub(crate) fn settings() -> Settings {
     let mut settings = Settings::default();
-    for name in Settings::VARIABLES {
-        let value = env::var_os(name).unwrap_or_default();
-        if let Err(error) = settings.set(name, &value.to_string_lossy()) {
+    for Variable { name, value, .. } in rccl::settings::list() {
+        if Settings::VARIABLES.contains(&name.as_str())
+            && let Err(error) = settings.set(&name, &value.unwrap_or_default())
+        {
             eprintln!("rccl: warning: {error}; using the default");
         }
     }

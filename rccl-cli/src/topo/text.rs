@@ -147,7 +147,7 @@ fn meaning(kind: PathType) -> &'static str {
         PathType::Pix => "through one PCIe switch",
         PathType::Pxb => "through several PCIe switches",
         PathType::P2c => "C2C to the CPU, then PCIe",
-        PathType::Pxn => "a GPU link, then that GPU's PCIe",
+        PathType::Pxn => "a GPU link, then that GPU's PCIe: upstream's route, only shown here",
         PathType::Phb => "through a CPU",
         PathType::Sys => "across NUMA nodes",
         _ => "over the network",

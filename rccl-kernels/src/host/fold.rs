@@ -34,6 +34,7 @@ pub(super) unsafe fn reduce<E: Element, T: Element<Wide = E::Wide>>(
             Reduction::Max => fold.run(Number::greater, no_factor),
             Reduction::Min => fold.run(Number::lesser, no_factor),
             Reduction::PreMulSum => fold.run(Number::plus, |source| Some(scalar(source))),
+            other => unreachable!("{other} is missing from the host's reductions"),
         }
     }
 }

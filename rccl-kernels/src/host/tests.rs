@@ -95,6 +95,7 @@ macro_rules! fold_floats {
             Reduction::Max => numbers.max_by(|a, b| a.total_cmp(b)),
             Reduction::Min => numbers.min_by(|a, b| a.total_cmp(b)),
             Reduction::PreMulSum => values.zip(scalars).map(|(a, b)| a * b).reduce(|a, b| a + b),
+            other => unreachable!("{other} has no reference"),
         };
         result.filter(|result| !result.is_nan())
     }};
@@ -133,6 +134,7 @@ fn defined(
         Reduction::Max => values.max()?,
         Reduction::Min => values.min()?,
         Reduction::PreMulSum => values.zip(scalars).map(|(a, b)| wrap(a.wrapping_mul(b))).sum(),
+        other => unreachable!("{other} has no reference"),
     };
     Some(((result as u128) << unused >> unused) as u64)
 }

@@ -9,6 +9,7 @@ use crate::system::Memory;
 pub(super) fn tests() -> Vec<Test> {
     vec![
         test!(every_alignment_works).ranks([3]),
+        test!(a_copy_takes_addresses_within_an_element).ranks([3]),
         test!(nothing_beyond_a_buffer_is_touched).ranks([3]),
         test!(pinned_and_managed_buffers_work).needs_gpu(),
     ]
@@ -28,6 +29,18 @@ fn every_alignment_works(rank: &Rank) {
             };
             check(rank, &comm, Call::all().enumerate().map(case));
         }
+    }
+}
+
+fn a_copy_takes_addresses_within_an_element(rank: &Rank) {
+    let comm = rank.world();
+    for (step, bytes) in [40, 900, 13 * KIB, 100 * KIB, 3 * MIB].into_iter().enumerate() {
+        let offsets = [1 + (step + rank.index) % 7, 1 + (3 * step + 2 * rank.index + 1) % 7];
+        let case = |(seed, call)| {
+            let case = Case::of_bytes(call, Type::F64, bytes, rank.size);
+            Case { offsets, ..case.varied(seed + step, rank.size) }
+        };
+        check(rank, &comm, Call::COPIES.into_iter().enumerate().map(case));
     }
 }
 

@@ -103,10 +103,11 @@ fn a_bad_tuning_value_is_named(rank: &Rank) {
         ("NCCL_MAX_CTAS", "many", false),
     ] {
         let _setting = set(name, value);
+        let earlier = fs::read(log_path(&rank.folder, "environment")).map_or(0, |log| log.len());
         let complaints = match Comm::init(rank.size, rank.id_from(0), rank.index) {
             Ok(comm) => {
                 all_reduce_and_broadcast(rank, &comm);
-                let log = read_log(rank, "environment");
+                let log = &read_log(rank, "environment")[earlier..];
                 log.lines().filter(|line| line.contains("WARN")).map(str::to_owned).collect()
             }
             Err(code) => {
@@ -114,7 +115,12 @@ fn a_bad_tuning_value_is_named(rank: &Rank) {
                 vec![last_error()]
             }
         };
-        let is_named = complaints.iter().any(|line| line.contains(name) && line.contains(value));
-        assert!(well_formed || is_named, "{name}={value} is named nowhere in {complaints:#?}");
+        let about_it = Vec::from_iter(complaints.iter().filter(|line| line.contains(name)));
+        if well_formed {
+            assert!(about_it.is_empty(), "{name}={value} is well formed, but: {about_it:#?}");
+        } else {
+            let is_named = about_it.iter().any(|line| line.contains(value));
+            assert!(is_named, "{name}={value} is named nowhere in {complaints:#?}");
+        }
     }
 }

@@ -145,6 +145,7 @@ fn unopened(error: net::Error) -> link::Error {
     link::Error::Failed(error.to_string())
 }
 
+#[doc(hidden)]
 impl From<net::Error> for Error {
     fn from(error: net::Error) -> Self {
         match error {

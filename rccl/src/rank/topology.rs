@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use rccl_plan::Fabric;
-use rccl_topo::{Detector, Job, JobGpu, JobPort, PathType, Settings, Shape, Topology};
+use rccl_topo::{Description, Detector, Job, JobGpu, JobPort, PathType, Settings, Shape, Topology};
 
 use super::{Rank, Roster};
 use crate::error::failure;
@@ -17,8 +17,7 @@ pub(super) const FABRICS: [Fabric; 4] =
 impl Rank {
     /// The graph of this node's GPUs and `ports`.
     pub(super) fn topology(&self, roster: &Roster, ports: Vec<JobPort>) -> Result<Topology> {
-        let (detector, mut settings) = (Detector::default(), self.settings.topology.clone());
-        settings.job_size = self.size;
+        let (detector, settings) = (Detector::default(), &self.settings.topology);
         let mut job = Job::default();
         (job.gpus, job.ports) = (gpus(roster, self.index)?, ports);
         let description = detector.describe(&job, settings.topo_file.as_deref())?;
@@ -26,7 +25,7 @@ impl Rank {
             let saved = description.save(file);
             saved.unwrap_or_else(|error| tracing::warn!(target: "GRAPH", "{self}: {error}"));
         }
-        let topology = Topology::new(&description, &settings)?;
+        let topology = graph(&description, settings)?;
         let (gpus, shape, nics) = (job.gpus.len(), topology.shape(), job.ports.len());
         tracing::info!(target: "GRAPH", "{self}: {gpus} ranks on GPUs ({shape}), {nics} NICs");
         Ok(topology)
@@ -42,6 +41,13 @@ impl Rank {
         let topology = self.topology(roster, Detector::default().ports())?;
         Ok(self.device.gpu.and(Some(topology)))
     }
+}
+
+/// No GPU relays another's network traffic, so a NIC is judged by each GPU's own path to it.
+fn graph(description: &Description, settings: &Settings) -> Result<Topology> {
+    let mut settings = settings.clone();
+    settings.pxn_disable = Some(true);
+    Ok(Topology::new(description, &settings)?)
 }
 
 /// The GPUs of the node of `rank`.
@@ -87,6 +93,7 @@ pub(super) fn fabric(topology: &Topology) -> Fabric {
     }
 }
 
+#[doc(hidden)]
 impl From<rccl_topo::Error> for Error {
     fn from(error: rccl_topo::Error) -> Self {
         failure!(InvalidUsage, "the topology cannot be used: {error}")
@@ -113,6 +120,20 @@ mod tests {
         let gpus = String::from_iter((0..4).map(gpu));
         let text = format!(r#"<system version="2"><cpu {cpu}>{gpus}</cpu></system>"#);
         Topology::new(&text.parse().unwrap(), &Settings::default()).unwrap()
+    }
+
+    #[test]
+    fn a_far_nic_is_not_judged_by_a_relayed_path() {
+        let text = include_str!("../../../rccl-topo/tests/machines/four-gpus.xml");
+        let (description, mut settings) = (text.parse().unwrap(), Settings::default());
+        settings.pxn_disable = Some(false);
+        let judge = |topology: Topology| {
+            let (gpu, port) = (topology.gpu(2).unwrap(), &topology.ports()[0]);
+            let gdr = topology.gdr(gpu, port, rccl_topo::Direction::Receive);
+            (topology.nic_path(gpu, port).kind, gdr.allowed)
+        };
+        assert_eq!(judge(Topology::new(&description, &settings).unwrap()), (PathType::Pxn, true));
+        assert_eq!(judge(graph(&description, &settings).unwrap()), (PathType::Sys, false));
     }
 
     #[test]

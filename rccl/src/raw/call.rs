@@ -74,8 +74,10 @@ impl Call {
         let (most_inputs, most_outputs) = collective.blocks(root, rank.size, root);
         length("count", count, most_inputs.max(most_outputs), datatype)?;
         let block = signature.bytes();
-        let input = Span::new("sendbuff", input, inputs * block, datatype)?;
-        let output = Span::new("recvbuff", output, outputs * block, datatype)?;
+        // A copy moves bytes, from and to any address.
+        let unit = if collective.reduces() { datatype } else { DataType::U8 };
+        let input = Span::new("sendbuff", input, inputs * block, unit)?;
+        let output = Span::new("recvbuff", output, outputs * block, unit)?;
 
         let own_block = |blocks| if blocks > 1 { rank.index * block } else { 0 };
         let is_in_place = || input.start + own_block(inputs) == output.start + own_block(outputs);

@@ -20,6 +20,9 @@ use crate::{Communicator, Result};
 
 /// Calls that make progress together, on any number of communicators.
 ///
+/// On each communicator the collectives run in order, before the sends, receives and
+/// [`all_to_all_v`](Self::all_to_all_v), wherever those were added.
+///
 /// A call that is refused leaves the group as it was. A group that is used again allocates nothing.
 #[derive(Default)]
 pub struct Group {

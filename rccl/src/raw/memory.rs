@@ -11,6 +11,7 @@ use crate::{Communicator, DataType, Result};
 
 /// A write to a peer's window, for [`Group::put`](super::Group::put).
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Put {
     /// Where the elements are, in any window of this rank.
     pub address: usize,
@@ -24,6 +25,20 @@ pub struct Put {
     pub window: WindowId,
     /// The byte of the peer's part at which they start.
     pub offset: usize,
+}
+
+impl Put {
+    /// A write of `count` elements at `address` to byte `offset` of the part of `peer` in `window`.
+    pub fn new(
+        address: usize,
+        count: usize,
+        datatype: DataType,
+        peer: usize,
+        window: WindowId,
+        offset: usize,
+    ) -> Self {
+        Self { address, count, datatype, peer, window, offset }
+    }
 }
 
 /// Whether every rank can be put to. GPUs can if they are all connected via P2P.

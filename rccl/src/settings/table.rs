@@ -338,9 +338,24 @@ pub(super) static TABLE: &[Setting] = &[
         "How many NICs a GPU uses."
     ),
     topology!("NCCL_CROSS_NIC", "0, 1 or 2", Some("2"), "With 0, both ends stay on one rail."),
-    topology!("NCCL_PXN_DISABLE", FLAG, None, "No GPU relays another's network traffic."),
-    topology!("NCCL_P2P_PXN_LEVEL", "0, 1 or 2", Some("2"), "How readily sends are relayed."),
-    topology!("NCCL_PXN_C2C", FLAG, None, "Whether a relay may reach its NIC over C2C."),
+    topology!(
+        "NCCL_PXN_DISABLE",
+        FLAG,
+        None,
+        "Turns off PXN, upstream's route through another GPU, which only `rccl topo` shows."
+    ),
+    topology!(
+        "NCCL_P2P_PXN_LEVEL",
+        "0, 1 or 2",
+        Some("2"),
+        "How readily sends take PXN, upstream's route, which only `rccl topo` shows."
+    ),
+    topology!(
+        "NCCL_PXN_C2C",
+        FLAG,
+        None,
+        "Whether C2C may be part of PXN, upstream's route, which only `rccl topo` shows."
+    ),
     topology!("NCCL_NET_GDR_LEVEL", LEVEL, None, "The worst path for GPU-direct RDMA."),
     topology!("NCCL_NET_GDR_READ", FLAG, None, "Whether sends use GPU-direct RDMA."),
     topology!("NCCL_NET_GDR_C2C", FLAG, Some("1"), "Whether GPU-direct RDMA may cross C2C."),

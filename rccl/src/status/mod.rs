@@ -37,7 +37,7 @@ pub struct Report {
     pub pid: u32,
     /// Its device, in words.
     pub device: String,
-    /// `P2P`, `SHM` or `none`.
+    /// `P2P`, `SHM`, `NET`, `P2P+NET`, `SHM+NET` or `none`.
     pub transport: String,
     /// `connecting`, `ready`, `suspended`, `revoked`, `finalized`, `closed` or `failed`.
     pub state: String,

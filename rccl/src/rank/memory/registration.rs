@@ -22,7 +22,7 @@ const TO_UNMAP: Duration = Duration::from_secs(2);
 
 /// Names a registration on one rank. It is never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct RegistrationId(pub u64);
+pub struct RegistrationId(#[doc(hidden)] pub u64);
 
 pub(super) struct Registration {
     range: Range<usize>,

@@ -25,10 +25,11 @@ const STRIDE_UNIT: usize = 4 << 30;
 /// Names a window on one rank. It is the address, on the rank's device, of a record that begins
 /// like NCCL's `ncclWindow_vidmem`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct WindowId(pub usize);
+pub struct WindowId(#[doc(hidden)] pub usize);
 
 /// What the ranks promise about their use of a window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum WindowKind {
     /// Nothing.
     General,
