@@ -18,6 +18,11 @@ pub enum Event {
         /// What it reported.
         text: String,
     },
+    /// It called `revoke`.
+    Revoked {
+        /// Another rank.
+        rank: usize,
+    },
     /// It called `goodbye` or dropped its session.
     Goodbye {
         /// Another rank.
@@ -45,6 +50,7 @@ impl Event {
         match *self {
             Self::Lost { rank, .. }
             | Self::Fault { rank, .. }
+            | Self::Revoked { rank }
             | Self::Goodbye { rank, .. }
             | Self::Vanished { rank }
             | Self::Letter { rank } => rank,

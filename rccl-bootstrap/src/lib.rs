@@ -36,7 +36,7 @@ pub use error::{Error, Result};
 pub use event::{Event, Loss};
 pub use id::UniqueId;
 pub use options::{Family, Options};
-pub use session::{Member, Parcel, Session};
+pub use session::{Member, Missing, Parcel, Session};
 
 /// The most ranks in a session.
 pub const MAX_RANKS: usize = 1 << 20;

@@ -5,6 +5,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 use std::{fmt, process};
 
 use bytes::Bytes;
@@ -40,6 +41,15 @@ pub struct Parcel {
     pub bytes: Vec<u8>,
     /// Its descriptors, in its order. The ranks of the sender's own process share one copy.
     pub fds: Vec<Arc<OwnedFd>>,
+}
+
+/// Who keeps a rank waiting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Missing {
+    /// The first few, in order. Empty while the rank has not been told.
+    pub ranks: Vec<usize>,
+    /// For how long.
+    pub waited: Duration,
 }
 
 /// One rank's part in a group.
@@ -117,12 +127,24 @@ impl Session {
         card: &[u8],
         on_event: impl Fn(Event) + Send + Sync + 'static,
     ) -> Result<Self> {
+        self.derive_within(self.options.init_timeout, ranks, card, on_event)
+    }
+
+    /// As [`derive`](Self::derive), but the new session has a `timeout` of its own.
+    pub fn derive_within(
+        &self,
+        timeout: Duration,
+        ranks: &[usize],
+        card: &[u8],
+        on_event: impl Fn(Event) + Send + Sync + 'static,
+    ) -> Result<Self> {
         self.check_ranks(ranks)?;
         let rank = ranks.iter().position(|&rank| rank == self.rank).ok_or_else(|| {
             Error::InvalidArgument(format!("rank {} is not among those it derives from", self.rank))
         })?;
         let Endpoint { socket, host, .. } = self.record.endpoint;
         let mut child = Self::new(rank, ranks.len(), card, host, &self.options)?;
+        child.options.init_timeout = timeout;
         if ranks.len() == 1 {
             return Ok(child);
         }
@@ -157,7 +179,7 @@ impl Session {
     }
 
     /// Every rank's bytes, by rank. Also the barrier. Fails once a rank is lost, has reported a
-    /// fault, or has left without taking part.
+    /// fault, has left without taking part, or keeps this one waiting past the timeout.
     pub fn all_gather(&self, bytes: &[u8]) -> Result<Vec<Vec<u8>>> {
         check_length("a contribution", bytes, payload_limit(self.size))?;
         if self.members()?.len() == 1 {
@@ -210,6 +232,16 @@ impl Session {
     pub fn report_fault(&self, text: &str) {
         // After a goodbye there is nobody to tell.
         let _ = self.with_reactor(|reactor| reactor.node.report_fault(self.record.slot, text));
+    }
+
+    /// Tells every other rank that this one works no more. It can still derive. Never waits.
+    pub fn revoke(&self) {
+        let _ = self.with_reactor(|reactor| reactor.node.revoke(self.record.slot));
+    }
+
+    /// Who keeps this rank waiting in its init, a gather or an exchange, if it is in one.
+    pub fn missing(&self) -> Option<Missing> {
+        self.with_reactor(|reactor| reactor.node.missing(self.record.slot)).ok().flatten()
     }
 
     /// Leaves, with last words. Never waits for a peer, and may be called from an `atexit` handler.

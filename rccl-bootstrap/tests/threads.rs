@@ -218,3 +218,83 @@ fn letters_come_unasked_in_order_and_apart_from_exchanges() {
         }
     });
 }
+
+/// Sessions that have met, and that give up after `timeout`.
+fn met(size: usize, timeout: Duration) -> Vec<Session> {
+    let id = [UniqueId::generate(&options()).unwrap()];
+    let parents = Vec::from_iter((0..size).map(|rank| start(&id, rank, size).0));
+    let all = Vec::from_iter(0..size);
+    let derive = |parent: &Session| parent.derive_within(timeout, &all, &[], drop).unwrap();
+    let sessions = Vec::from_iter(parents.iter().map(derive));
+    sessions.iter().for_each(|session| assert_eq!(session.members().unwrap().len(), size));
+    sessions
+}
+
+#[test]
+fn a_rank_that_is_stuck_after_the_meeting_is_named_by_all() {
+    // The root, a leaf, and a leaf below an inner rank. Its node's others wait in an exchange.
+    thread::scope(|scope| {
+        for (size, stuck) in [(3, 0), (5, 2), (20, 18)] {
+            scope.spawn(move || {
+                let sessions = met(size, Duration::from_secs(3));
+                thread::scope(|scope| {
+                    for session in sessions.iter().filter(|session| session.rank() != stuck) {
+                        scope.spawn(move || {
+                            let outcome = match session.rank() {
+                                1 => session.exchange_local(&[stuck], &[], &[]).map(drop),
+                                _ => session.all_gather(&[]).map(drop),
+                            };
+                            let text = outcome.unwrap_err().to_string();
+                            let (before, _) = text.split_once(" met the others").expect(&text);
+                            let named = before.rsplit("failed: ").next().unwrap();
+                            assert!(named.starts_with(&format!("rank {stuck} (")), "{text}");
+                        });
+                    }
+                });
+            });
+        }
+    });
+}
+
+#[test]
+fn ranks_that_wait_in_init_learn_who_is_missing() {
+    for (ids, absent) in [(1, 2), (2, 0), (2, 3)] {
+        let ids = Vec::from_iter((0..ids).map(|_| UniqueId::generate(&options()).unwrap()));
+        let present = (0..4).filter(|&rank| rank != absent);
+        let sessions = Vec::from_iter(present.map(|rank| start(&ids, rank, 4).0));
+        while !sessions.iter().all(|session| session.missing().unwrap().ranks == [absent]) {
+            thread::sleep(Duration::from_millis(10));
+        }
+        let _last = start(&ids, absent, 4);
+        for session in &sessions {
+            session.members().unwrap();
+            assert_eq!(session.missing(), None);
+        }
+    }
+}
+
+#[test]
+fn a_derived_session_names_the_absent_as_its_parent_does() {
+    let parents = met(4, PATIENCE);
+    let derive = |rank: usize| {
+        parents[rank].derive_within(Duration::from_secs(1), &[1, 2, 3], &[], drop).unwrap()
+    };
+    for child in &[1, 2].map(derive) {
+        let text = child.members().unwrap_err().to_string();
+        assert!(text.contains("rank 3 of the parent communicator did not come"), "{text}");
+    }
+}
+
+#[test]
+fn every_revoke_is_announced_and_so_is_a_fault_after_them() {
+    let (size, id) = (20, [UniqueId::generate(&options()).unwrap()]);
+    let ranks = Vec::from_iter((0..size).map(|rank| start(&id, rank, size)));
+    ranks.iter().for_each(|(session, _)| assert_eq!(cards(session).len(), size));
+    let heard = || ranks[0].1.recv_timeout(PATIENCE).unwrap();
+    for (rank, (session, _)) in ranks.iter().enumerate().skip(2) {
+        session.revoke();
+        assert_eq!(heard(), Event::Revoked { rank });
+    }
+    ranks[1].0.report_fault("broken");
+    assert_eq!(heard(), Event::Fault { rank: 1, text: "broken".into() });
+}

@@ -115,7 +115,7 @@ impl Communicator {
         }
         if !self.held_up_by.is_empty() {
             writeln!(out, "  held up by {}", name_ranks(self.held_up_by.iter()))?;
-        } else if self.ranks.iter().all(|report| report.waiting.is_some()) {
+        } else if self.id.is_some() && self.ranks.iter().all(|report| report.waiting.is_some()) {
             writeln!(out, "  these ranks wait for each other")?;
         }
         writeln!(out)
@@ -126,7 +126,10 @@ fn activity(report: &Report) -> String {
     match (&report.error, &report.waiting, report.recent_calls.last()) {
         (Some(error), ..) => format!(": {error}"),
         (_, Some(wait), _) => {
-            let awaited = name_ranks(wait.ranks.iter());
+            let awaited = match wait.ranks.is_empty() {
+                true => "other ranks".to_owned(),
+                false => name_ranks(wait.ranks.iter()),
+            };
             format!(": {} has waited {:.1} s for {awaited}", wait.call, wait.seconds)
         }
         (.., Some(call)) => format!(": its last call was {call}"),

@@ -1,8 +1,8 @@
 //! One rank's device state, from init to teardown, and the submission of a group.
 
 use std::mem::offset_of;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
 use std::{ptr, thread};
 
 use rccl_ce::Engine;
@@ -56,16 +56,46 @@ impl Resident {
         }
     }
 
+    fn may_run_again(&self) -> rccl_device::Result<bool> {
+        Ok(self.has_graphs() || !self.finished.is_reached()?)
+    }
+
+    /// Makes the kernels that have yet to start leave at once.
+    fn stop(&self) -> rccl_device::Result<()> {
+        self.write(offset_of!(State, stopped), &1_u64.to_ne_bytes())
+    }
+
+    /// [`Self::stop`], ahead of the queue of releases, which may be waiting for another
+    /// communicator's kernels. The copy too can be held up, so it gets a thread.
+    fn stop_within(self: &Arc<Self>, limit: Duration) {
+        if !self.may_run_again().inspect_err(warn_unstopped).unwrap_or(true) {
+            return;
+        }
+        let (resident, (done, wait)) = (Arc::clone(self), mpsc::channel());
+        // If no thread can be had, the wait ends at once, and the release stops the kernels.
+        _ = thread::Builder::new().name("rccl-stop".into()).spawn(move || {
+            _ = resident.stop().inspect_err(warn_unstopped);
+            drop(resident);
+            _ = done.send(());
+        });
+        _ = wait.recv_timeout(limit);
+    }
+
     /// Returns once no kernel will touch scratch memory again, or the GPU has failed.
     fn quiesce(&self) -> rccl_device::Result<()> {
-        if self.has_graphs() || !self.finished.is_reached()? {
-            self.write(offset_of!(State, stopped), &1_u64.to_ne_bytes())?;
+        if self.may_run_again()? {
+            self.stop()?;
         }
         while !self.finished.is_reached()? {
             thread::sleep(Duration::from_micros(200));
         }
         Ok(())
     }
+}
+
+/// A GPU that has failed runs nothing any more, so this is no error.
+fn warn_unstopped(error: &rccl_device::Error) {
+    tracing::warn!(target: "INIT", "stopping a communicator's kernels: {error}");
 }
 
 /// One rank of one communicator on a GPU. Dropping it stops its kernels and then frees its memory,
@@ -131,10 +161,7 @@ impl Executor {
         Ok(Self {
             _teardown: Retiring::new(move || {
                 stopper.abort();
-                // A GPU that has failed runs nothing any more.
-                if let Err(error) = leaving.quiesce() {
-                    tracing::warn!(target: "INIT", "stopping a communicator's kernels: {error}");
-                }
+                _ = leaving.quiesce().inspect_err(warn_unstopped);
                 // The monitor keeps the FIFOs.
                 drop((scratch, stopper));
             }),
@@ -201,9 +228,11 @@ impl Executor {
 
     /// Stops the kernels, and waits at most `limit` for them to leave and for the memory to be freed.
     pub fn close(self, limit: Duration) {
+        let start = Instant::now();
         self.monitor.abort();
+        self.resident.stop_within(limit);
         drop(self);
-        retire::flush(limit);
+        retire::flush(limit.saturating_sub(start.elapsed()));
     }
 
     /// # Safety

@@ -9,6 +9,7 @@ use bytes::Bytes;
 
 use super::links::{Input, Links};
 use super::uplink::Uplink;
+use super::vigil::MAX_NAMED;
 use super::wire::{Frame, Join, Message, Verdict};
 use super::{Key, LinkId, Record, Slot, Table, Ticket, Time, name_ranks};
 use crate::{MAX_RANKS, payload_limit};
@@ -47,6 +48,10 @@ pub(super) struct Desk {
     /// When no rank can still be waiting. An id that nobody has used stays good.
     closes_at: Option<Time>,
     done: bool,
+    /// Some of the ranks that have not come, and when that list is out of date.
+    missing: (Vec<usize>, Time),
+    /// The ranks' numbers in the session that theirs derives from, if those differ.
+    pub(super) in_parent: Option<Vec<usize>>,
 }
 
 impl Desk {
@@ -79,6 +84,13 @@ impl Desk {
             (Input::Frame(Frame { message: Message::Complete, .. }), None) => {
                 self.guests.remove(&link);
             }
+            (Input::Frame(Frame { message: Message::WhoIsMissing, .. }), None) => {
+                self.update_missing(links);
+                links.send(link, Message::Missing(self.missing.0.clone()));
+            }
+            (Input::Frame(Frame { message: Message::Missing(ranks), .. }), Some(_)) => {
+                self.missing.0 = ranks;
+            }
             (Input::Frame(_), _) => {}
             (Input::Ended(end), Some(uplink)) => {
                 if let Err(error) = uplink.handle_end(end, links) {
@@ -88,7 +100,7 @@ impl Desk {
             (Input::Ended(_), None) => {
                 let text = match self.guests.get(&link) {
                     Some(&Guest::Rank(rank)) => {
-                        format!("rank {rank} ({}) left during init", self.roster[&rank])
+                        format!("{} ({}) left during init", self.name([rank]), self.roster[&rank])
                     }
                     Some(Guest::Relay(rank)) => {
                         format!("the process that made rank {rank}'s unique id ended during init")
@@ -165,13 +177,37 @@ impl Desk {
         } else if self.roster.len() == self.size {
             self.complete(Table::new(self.roster.values()).0, links);
         } else if self.expired {
-            let absent = name_ranks((0..self.size).filter(|rank| !self.roster.contains_key(rank)));
-            let text = format!(
-                "{absent} of {} did not come to init within {:?} (RCCL_TIMEOUT)",
-                self.size, join.timeout
-            );
+            let absent = match self.name(self.absent()) {
+                names if self.in_parent.is_some() => names,
+                names => format!("{names} of {}", self.size),
+            };
+            let text =
+                format!("{absent} did not come to init within {:?} (RCCL_TIMEOUT)", join.timeout);
             self.fail(Verdict::Timeout(text), links);
         }
+    }
+
+    fn absent(&self) -> impl Iterator<Item = usize> {
+        (0..self.size).filter(|rank| !self.roster.contains_key(rank))
+    }
+
+    /// Only the first desk knows. The larger the job, the longer its answer serves.
+    fn update_missing(&mut self, links: &mut Links) {
+        if self.missing.1 > links.now {
+            return;
+        }
+        self.missing.1 = links.after(asking_interval(self.size) / 25);
+        match &self.uplink {
+            Some(up) => up.link.into_iter().for_each(|up| links.send(up, Message::WhoIsMissing)),
+            None => self.missing.0 = self.absent().take(MAX_NAMED).collect(),
+        }
+    }
+
+    /// Names ranks by the numbers that they have now: those of a new session mean nothing yet.
+    pub(super) fn name(&self, ranks: impl IntoIterator<Item = usize>) -> String {
+        let Some(in_parent) = &self.in_parent else { return name_ranks(ranks) };
+        let ranks = ranks.into_iter().filter_map(|rank| in_parent.get(rank).copied());
+        format!("{} of the parent communicator", name_ranks(BTreeSet::from_iter(ranks)))
     }
 
     fn check(&self, join: &Join) -> Result<(), String> {

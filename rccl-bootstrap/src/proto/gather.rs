@@ -31,6 +31,18 @@ impl Gather {
         self.handle_part(self.rank, part.into(), peers, links);
     }
 
+    /// After this rank's contribution: the neighbours that it has yet to hear from.
+    pub(super) fn awaited(&self) -> Vec<usize> {
+        if self.result.is_some() {
+            Vec::new()
+        } else if self.parts.contains_key(&self.rank) {
+            let children = self.place.children.iter().copied();
+            children.filter(|child| !self.parts.contains_key(child)).collect()
+        } else {
+            self.place.parent.into_iter().collect()
+        }
+    }
+
     pub(super) fn handle_part(
         &mut self,
         from: usize,

@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::desk::{MAX_HELD, asking_interval};
 use super::links::{Input, Links};
 use super::uplink::Uplink;
+use super::vigil::Vigil;
 use super::wire::{Join, Message, Verdict};
-use super::{End, LinkId, Record, Slot, Table, Ticket, Time};
+use super::{End, LinkId, Origin, Record, Slot, Table, Ticket, Time};
 use crate::{Error, Result};
 
 /// How long a desk gets to name the absent once the timeout has passed.
@@ -58,6 +59,9 @@ pub(super) struct Joiner {
     expires_at: Option<Time>,
     /// When to stop waiting, and why.
     gives_up: Option<(Time, Error)>,
+    vigil: Vigil,
+    /// The desk's last word on who is absent. Until then, the rank that has to open the desk.
+    absent: Vec<usize>,
 }
 
 impl Joiner {
@@ -83,7 +87,14 @@ impl Joiner {
             noted: false,
             expires_at: Some(links.after(plan.timeout)),
             gives_up: None,
+            vigil: Vigil::new(links.now),
+            absent: Vec::from_iter((ticket.origin != Origin::Generated).then_some(share.start)),
         }
+    }
+
+    /// Who has not come, as far as this rank knows, and since when it waits.
+    pub(super) fn missing(&self) -> (Vec<usize>, Time) {
+        (if self.noted { Vec::new() } else { self.absent.clone() }, self.vigil.since)
     }
 
     pub(super) fn owns(&self, link: LinkId) -> bool {
@@ -100,6 +111,7 @@ impl Joiner {
                 Message::Complete if frame.body.is_empty() => self.await_tree(links),
                 Message::Complete => return Ok(Some(Table(frame.body))),
                 Message::Failed(verdict) => return Err(verdict.into()),
+                Message::Missing(ranks) => self.absent = ranks,
                 Message::Noted => {
                     self.hang_up(links);
                     self.noted = true;
@@ -132,12 +144,16 @@ impl Joiner {
         if let Some(link) = self.uplink.poll_dial(self.slot, links) {
             self.send_join(link, links);
         }
+        if let Some(link) = self.held_link().filter(|_| self.vigil.poll_ask(links.now)) {
+            links.send(link, Message::WhoIsMissing);
+        }
         Ok(())
     }
 
     pub(super) fn next_timeout(&self) -> Option<Time> {
         let gives_up_at = self.gives_up.as_ref().map(|(at, _)| *at);
-        [self.expires_at, gives_up_at, self.uplink.dial_at].into_iter().flatten().min()
+        let ask_at = self.held_link().map(|_| self.vigil.ask_at);
+        [self.expires_at, gives_up_at, ask_at, self.uplink.dial_at].into_iter().flatten().min()
     }
 
     /// A rank will not come any more. If it came before, the table is on its way.
@@ -161,6 +177,12 @@ impl Joiner {
             links.send(link, Message::Complete);
         }
         self.hang_up(links);
+    }
+
+    /// The link, if the desk keeps it open.
+    fn held_link(&self) -> Option<LinkId> {
+        let is_held = self.rank == 0 || self.join.share.is_some_and(|share| share <= MAX_HELD);
+        self.uplink.link.filter(|_| is_held)
     }
 
     fn hang_up(&mut self, links: &mut Links) {

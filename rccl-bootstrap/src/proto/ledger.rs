@@ -28,6 +28,8 @@ pub(super) enum Fate {
         payload: Vec<u8>,
     },
     Fault(String),
+    /// It works no more, and stays. All ranks may, so this is not counted among the faults.
+    Revoked,
 }
 
 impl From<News> for Event {
@@ -39,6 +41,7 @@ impl From<News> for Event {
             Fate::Vanished => Self::Vanished { rank },
             Fate::Goodbye { payload, .. } => Self::Goodbye { rank, payload },
             Fate::Fault(text) => Self::Fault { rank, text },
+            Fate::Revoked => Self::Revoked { rank },
         }
     }
 }
@@ -49,6 +52,7 @@ pub(super) struct Ledger {
     /// For each rank that is gone, the entry that says so.
     gone: BTreeMap<usize, usize>,
     faulty: BTreeSet<usize>,
+    revoked: BTreeSet<usize>,
 }
 
 impl Ledger {
@@ -61,6 +65,7 @@ impl Ledger {
                     && self.faulty.len() < MAX_FAULTS
                     && self.faulty.insert(news.rank)
             }
+            (Fate::Revoked, _) => self.revoked.insert(news.rank),
             (Fate::Vanished, Some(_)) => false,
             (_, None | Some(Fate::Vanished)) => {
                 self.gone.insert(news.rank, self.log.len());

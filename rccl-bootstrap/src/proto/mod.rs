@@ -15,6 +15,7 @@ mod table;
 mod tests;
 mod tree;
 mod uplink;
+mod vigil;
 mod wire;
 
 use std::os::fd::OwnedFd;

@@ -7,13 +7,13 @@ use bytes::Bytes;
 use super::desk::Desk;
 use super::links::Links;
 use super::wire::Verdict;
-use super::{Action, Chunk, Descriptors, End, Key, LinkId, Origin, Plan, Rank, Slot, Time};
-use crate::{Error, Event};
+use super::{Action, Chunk, Descriptors, End, Key, LinkId, Origin, Plan, Rank, Record, Slot, Time};
+use crate::{Error, Event, Missing};
 
 struct Seat {
     rank: Rank,
-    /// The desk that this rank opened, with what to tell its guests if the rank leaves.
-    desk: Option<(Slot, String)>,
+    /// The desk that this rank opened, with the rank's number and record.
+    desk: Option<(Slot, (usize, Record))>,
     /// While it is joining: the session that it derives from, and its members' ranks there.
     lineage: Option<(Slot, Vec<usize>)>,
 }
@@ -74,8 +74,7 @@ impl Node {
         let (ticket, share) = plan.desk();
         let desk = (ticket.origin != Origin::Generated && plan.rank == share.start).then(|| {
             self.open_desk(ticket.key, host);
-            let farewell = format!("rank {} ({}) left during init", plan.rank, plan.record);
-            (ticket.key.desk_slot(), farewell)
+            (ticket.key.desk_slot(), (plan.rank, plan.record.clone()))
         });
         self.links.open_door(slot, plan.tickets[0].key, host);
         let rank = Rank::new(plan, &self.links);
@@ -87,6 +86,11 @@ impl Node {
     pub(crate) fn set_lineage(&mut self, slot: Slot, parent: Slot, members: Vec<usize>) {
         let gone = self.rank(parent).and_then(|p| members.iter().find_map(|&m| p.departure(m)));
         if let Some(seat) = self.seats.get_mut(&slot).filter(|seat| seat.rank.is_joining()) {
+            if let Some((_, desk)) = seat.desk.as_ref().and_then(|(at, _)| self.desks.get_mut(at))
+                && !members.iter().copied().eq(0..members.len())
+            {
+                desk.in_parent = Some(members.clone());
+            }
             seat.lineage = Some((parent, members));
             if let Some(error) = gone {
                 seat.rank.doom(of_parent(&error), &self.links);
@@ -96,6 +100,10 @@ impl Node {
 
     pub(crate) fn rank(&mut self, slot: Slot) -> Option<&mut Rank> {
         self.seats.get_mut(&slot).map(|seat| &mut seat.rank)
+    }
+
+    pub(crate) fn missing(&self, slot: Slot) -> Option<Missing> {
+        self.seats.get(&slot)?.rank.missing(self.links.now)
     }
 
     pub(crate) fn start_gather(&mut self, slot: Slot, bytes: &[u8]) {
@@ -120,18 +128,23 @@ impl Node {
         self.with_rank(slot, |rank, links| rank.report_fault(text, links));
     }
 
+    pub(crate) fn revoke(&mut self, slot: Slot) {
+        self.with_rank(slot, Rank::revoke);
+    }
+
     pub(crate) fn leave(&mut self, slot: Slot, payload: Vec<u8>) {
         let Some(seat) = self.seats.remove(&slot) else { return };
         let all_came = seat.rank.has_table();
         seat.rank.leave(payload, &mut self.links);
         self.links.close_door(slot);
-        if let Some((slot, farewell)) = seat.desk
+        if let Some((slot, (rank, record))) = seat.desk
             && let Some((_, desk)) = self.desks.get_mut(&slot)
         {
             if all_came {
                 // The table came down the tree before this desk had heard from the first.
                 desk.complete(Bytes::new(), &mut self.links);
             } else {
+                let farewell = format!("{} ({record}) left during init", desk.name([rank]));
                 desk.fail(Verdict::Remote(farewell), &mut self.links);
             }
             self.close_desk(slot);

@@ -14,9 +14,16 @@ use super::links::{Input, Links};
 use super::mailbox::{Kind, Mailbox};
 use super::peers::{Finding, Peers};
 use super::tree::{Place, siblings};
+use super::vigil::Vigil;
 use super::wire::{Frame, Message};
 use super::{Descriptors, LinkId, Plan, Table, Time, name_ranks};
-use crate::{Error, Event, MAX_NOTE, Parcel, Result};
+use crate::{Error, Event, MAX_NOTE, Missing, Parcel, Result};
+
+/// A call that needs other ranks.
+enum Call {
+    Gather,
+    Exchange(Vec<usize>),
+}
 
 pub(crate) struct Rank {
     rank: usize,
@@ -42,6 +49,8 @@ pub(crate) struct Rank {
     reported: usize,
     gather: Gather,
     mailbox: Mailbox,
+    /// Until it has an outcome.
+    call: Option<(Call, Vigil)>,
 }
 
 impl Rank {
@@ -64,6 +73,7 @@ impl Rank {
             reported: 0,
             gather: Gather::new(rank, size),
             mailbox: Mailbox::default(),
+            call: None,
             joiner: Some(Box::new(Joiner::new(plan, links))),
         }
     }
@@ -79,7 +89,9 @@ impl Rank {
             return Some(Ok(whole));
         }
         let leaver = self.first_leaver.filter(|&(gathers, _)| gathers <= self.gather.finished);
-        self.failure.clone().or(leaver.map(|(_, rank)| self.has_left(rank))).map(Err)
+        let error = self.failure.clone().or(leaver.map(|(_, rank)| self.has_left(rank)))?;
+        self.call = None;
+        Some(Err(error))
     }
 
     /// The outcome of an exchange with `peers`, once there is one.
@@ -95,8 +107,23 @@ impl Rank {
         self.failure.clone().map(Err)
     }
 
+    /// Who keeps this rank waiting, if it waits.
+    pub(super) fn missing(&self, now: Time) -> Option<Missing> {
+        let (ranks, since) = match (&self.joiner, self.meet_by, &self.call) {
+            _ if self.failure.is_some() => return None,
+            (Some(joiner), ..) => joiner.missing(),
+            (_, Some(at), _) => {
+                (self.unmet.iter().copied().collect(), at.saturating_sub(self.timeout))
+            }
+            (.., Some((_, vigil))) => (vigil.behind(&self.awaited()), vigil.since),
+            _ => return None,
+        };
+        Some(Missing { ranks, waited: now.saturating_sub(since) })
+    }
+
     pub(super) fn start_gather(&mut self, bytes: &[u8], links: &mut Links) {
         if self.failure.is_none() {
+            self.call = Some((Call::Gather, Vigil::new(links.now)));
             self.gather.contribute(bytes, &self.peers, links);
         }
     }
@@ -108,6 +135,7 @@ impl Rank {
         fds: Descriptors,
         links: &Links,
     ) {
+        self.call = Some((Call::Exchange(to.to_vec()), Vigil::new(links.now)));
         for &peer in to {
             if peer == self.rank {
                 self.mailbox.deliver(peer, Ok(Parcel { bytes: bytes.to_vec(), fds: fds.clone() }));
@@ -132,6 +160,10 @@ impl Rank {
     pub(super) fn report_fault(&mut self, text: &str, links: &mut Links) {
         let end = (0..=text.len().min(MAX_NOTE)).rfind(|&end| text.is_char_boundary(end));
         self.witness(self.rank, Fate::Fault(text[..end.unwrap_or(0)].into()), links);
+    }
+
+    pub(super) fn revoke(&mut self, links: &mut Links) {
+        self.witness(self.rank, Fate::Revoked, links);
     }
 
     pub(super) fn leave(mut self, payload: Vec<u8>, links: &mut Links) {
@@ -211,11 +243,18 @@ impl Rank {
             );
             self.fail(Error::Timeout(text), links);
         }
+        self.watch_call(links);
     }
 
     pub(super) fn next_timeout(&self) -> Time {
         let joiner = self.joiner.as_ref().and_then(|joiner| joiner.next_timeout());
-        joiner.into_iter().chain(self.meet_by).fold(self.peers.next_timeout(), Time::min)
+        let call = (self.call.as_ref())
+            .map(|(_, vigil)| vigil.ask_at.min(vigil.since.saturating_add(self.timeout)));
+        joiner
+            .into_iter()
+            .chain(self.meet_by)
+            .chain(call)
+            .fold(self.peers.next_timeout(), Time::min)
     }
 
     pub(super) fn poll_event(&mut self) -> Option<Event> {
@@ -225,9 +264,43 @@ impl Rank {
         loop {
             let news = self.ledger.log().get(self.reported)?;
             self.reported += 1;
-            if news.rank != self.rank || !matches!(news.fate, Fate::Fault(_)) {
+            if news.rank != self.rank || !matches!(news.fate, Fate::Fault(_) | Fate::Revoked) {
                 return Some(news.clone().into());
             }
+        }
+    }
+
+    /// The ranks from which the call still needs a message.
+    fn awaited(&self) -> Vec<usize> {
+        match &self.call {
+            Some((Call::Gather, _)) => self.gather.awaited(),
+            Some((Call::Exchange(peers), _)) => {
+                peers.iter().copied().filter(|&peer| !self.mailbox.has(peer)).collect()
+            }
+            None => Vec::new(),
+        }
+    }
+
+    /// Heartbeats go on while a rank's own thread is stuck, so a call needs a deadline too.
+    fn watch_call(&mut self, links: &mut Links) {
+        let awaited = self.awaited();
+        self.call.take_if(|_| awaited.is_empty() || self.failure.is_some());
+        let Some((_, vigil)) = &mut self.call else { return };
+        if links.now - vigil.since >= self.timeout {
+            let missing = vigil.behind(&awaited);
+            let names = match missing[..] {
+                [rank] => self.name(rank),
+                _ => name_ranks(missing),
+            };
+            let text = format!(
+                "{names} met the others but did not go on within {:?} (RCCL_TIMEOUT); \
+                 look for a thread that is stuck there, as in a driver call",
+                self.timeout
+            );
+            self.call = None;
+            self.fail(Error::Timeout(text), links);
+        } else if vigil.poll_ask(links.now) {
+            awaited.iter().for_each(|&peer| self.peers.send(peer, Message::WhoIsMissing, links));
         }
     }
 
@@ -255,6 +328,15 @@ impl Rank {
             }
             (Message::News(batch), Some(peer)) => self.learn(batch, Some(peer), links),
             (Message::Ping, Some(_)) => links.send(link, Message::Pong),
+            (Message::WhoIsMissing, Some(_)) => {
+                let missing = self.missing(links.now).map(|missing| missing.ranks);
+                links.send(link, Message::Missing(missing.unwrap_or(vec![self.rank])));
+            }
+            (Message::Missing(ranks), Some(peer)) => {
+                if let Some((_, vigil)) = &mut self.call {
+                    vigil.hear(peer, ranks);
+                }
+            }
             (Message::Part, Some(peer)) => self.gather.handle_part(peer, body, &self.peers, links),
             (Message::Whole, Some(_)) => self.gather.handle_whole(body, &self.peers, links),
             (Message::Parcel { fds: sent, passes }, Some(peer)) => {
@@ -335,7 +417,7 @@ impl Rank {
                 let leaver = (gathers, news.rank);
                 self.first_leaver = Some(self.first_leaver.map_or(leaver, |l| l.min(leaver)));
             }
-            Fate::Fault(_) | Fate::Vanished => {}
+            Fate::Fault(_) | Fate::Revoked | Fate::Vanished => {}
             // The others have given up on this rank, and it must not blame them for hanging up.
             _ if news.rank == self.rank => self.dismiss_all(slice::from_ref(news), links),
             // What a dead rank wrote is still to be read, but a silent one's link would never end.
@@ -372,6 +454,7 @@ impl Rank {
         let text = match Event::from(news.clone()) {
             Event::Lost { rank, cause } => format!("{} was lost: {cause}", self.name(rank)),
             Event::Fault { rank, text } => format!("{} failed: {text}", self.name(rank)),
+            Event::Revoked { rank } => format!("{} revoked its communicator", self.name(rank)),
             Event::Goodbye { .. } | Event::Vanished { .. } | Event::Letter { .. } => return None,
         };
         Some(Error::Remote(text))

@@ -45,6 +45,10 @@ pub(super) enum Message {
     Letter {
         fds: usize,
     },
+    /// To a desk or a rank that has kept the sender waiting.
+    WhoIsMissing,
+    /// The answer.
+    Missing(Vec<usize>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! A GPU as a [`Device`].
 
 use super::api::call;
-use super::vendor::Sharing;
+use super::vendor::{Peer, Sharing};
 use super::{Current, Gpu, OwnedStream, ipc, vmm};
 use crate::{Device, DeviceInfo, Handle, Region, Result};
 
@@ -75,6 +75,11 @@ impl Device for &'static Gpu {
 }
 
 impl Gpu {
+    /// Why a NIC must not write into this GPU's memory while a kernel reads it.
+    pub fn nic_obstacle(&self) -> Result<Option<String>> {
+        self.vendor.obstacle(self.info.index as _, Peer::Nic)
+    }
+
     /// Memory like [`Device::allocate_shared`]'s, with any contents. Nothing is put on a stream,
     /// where it could queue behind a kernel that waits.
     pub fn allocate_unfilled(&'static self, bytes: usize) -> Result<Region> {

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Mutex, PoisonError};
 
 use super::api::{self, Symbol, call};
-use super::vendor::Vendor;
+use super::vendor::{Peer, Vendor};
 use super::{Gpu, cuda, hip};
 use crate::{Backend, DeviceInfo, Error, Fp8Format, Result};
 
@@ -131,7 +131,7 @@ impl Runtime {
         }
         match has_access {
             0 => Ok(Some("the runtime gives it no peer access".to_owned())),
-            _ => self.vendor.obstacle(index, peer),
+            _ => self.vendor.obstacle(index, peer.map_or(Peer::Hidden, Peer::Gpu)),
         }
     }
 

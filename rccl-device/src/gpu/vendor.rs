@@ -36,7 +36,7 @@ pub(super) trait Vendor: Send + Sync {
     fn describe(&self, index: c_int) -> Result<Description>;
 
     /// Why kernels on `peer`, which has access or else is hidden, must not write to device `index`.
-    fn obstacle(&self, _index: c_int, _peer: Option<c_int>) -> Result<Option<String>> {
+    fn obstacle(&self, _index: c_int, _peer: Peer) -> Result<Option<String>> {
         Ok(None)
     }
 
@@ -114,4 +114,13 @@ pub(super) trait Vendor: Send + Sync {
             }
         }
     }
+}
+
+/// What would work in a device's memory.
+#[derive(Clone, Copy)]
+pub(super) enum Peer {
+    Gpu(c_int),
+    /// A GPU that this process cannot see.
+    Hidden,
+    Nic,
 }

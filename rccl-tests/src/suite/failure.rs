@@ -23,12 +23,14 @@ pub(super) fn tests() -> Vec<Test> {
         test!(abort_from_another_thread_ends_calls_that_wait).ranks([3]),
         test!(abort_ends_an_init_or_a_split_that_waits).ranks([3]),
         test!(abort_ends_a_replay_that_waits).ranks([2]).needs_gpu(),
+        test!(work_that_starts_after_an_abort_writes_nothing).ranks([2]),
         test!(a_wrong_or_absent_rank_fails_init_for_all).ranks([4]),
         test!(a_rank_that_leaves_is_no_error_until_a_call_needs_it).ranks([3]),
         test!(NewProcesses, a_rank_out_of_resources_fails_init_for_all)
             .ranks([4])
             .needs("a back end other than CUDA", OPTIONS.backend.name() != "cuda"),
         test!(NewProcesses, a_stall_is_logged_and_a_timeout_names_the_absent).ranks([3]),
+        test!(NewProcesses, a_stall_in_init_or_its_like_is_logged).ranks([3]),
     ]
 }
 
@@ -208,6 +210,44 @@ fn abort_ends_a_replay_that_waits(rank: &Rank) {
     }
 }
 
+/// On rank 0, each of two streams has a gate, which is a call that waits for rank 1, and behind it
+/// a call whose communicator is aborted. The first of those is still queued when the second starts.
+fn work_that_starts_after_an_abort_writes_nothing(rank: &Rank) {
+    let streams = [(); 2].map(|()| Stream::new(rank.device()));
+    let [gates, doomed] = [(); 2].map(|()| [rank.world(), rank.world()]);
+    let [mut gate_calls, mut doomed_calls] = [&gates, &doomed]
+        .map(|comms| comms.each_ref().map(|comm| Staged::new(rank, comm, sum(10))));
+    let untouched = Image::poison(Type::F32, 10);
+    doomed_calls[1].buffer("output").write(&untouched);
+    if rank.index == 1 {
+        // Its data will be there, so the call on rank 0 need not wait and see the abort.
+        doomed_calls[1].issue(&streams[0]);
+    }
+    rank.barrier();
+    if rank.index == 0 {
+        for (index, stream) in streams.iter().enumerate() {
+            gate_calls[index].issue(stream);
+            doomed_calls[index].issue(stream);
+        }
+        doomed.iter().for_each(|comm| comm.handle().abort_in_time());
+    }
+    for (index, stream) in streams.iter().enumerate().rev() {
+        rank.barrier();
+        if rank.index == 1 {
+            gate_calls[index].issue(stream);
+        }
+        _ = stream.try_wait();
+    }
+    if rank.index == 0 {
+        doomed_calls[1].buffer("output").expect(&untouched, "after the abort");
+    } else {
+        doomed.iter().for_each(|comm| comm.handle().abort_in_time());
+    }
+    rank.barrier();
+    drop(doomed_calls);
+    _ = doomed.map(Comm::release);
+}
+
 fn a_wrong_or_absent_rank_fails_init_for_all(rank: &Rank) {
     // The size and the rank that the last process states, and what all are told.
     let cases: [(_, &[&str]); 3] = [
@@ -320,5 +360,40 @@ fn a_stall_is_logged_and_a_timeout_names_the_absent(rank: &Rank) {
             sleep(Duration::from_millis(10));
         }
     }
+    rank.barrier();
+}
+
+/// Rank 2 makes each call only when the others that take part have logged their wait for it.
+fn a_stall_in_init_or_its_like_is_logged(rank: &Rank) {
+    let (_log, _warning) = (log_to_file(rank), set("RCCL_STALL_WARNING", "1"));
+    // This starts the log.
+    drop(rank.world());
+    let late = |call: &str, first: usize, make: &mut dyn FnMut()| {
+        if rank.index == 2 || rank.index < first {
+            rank.barrier();
+            return if rank.index == 2 {
+                make()
+            };
+        }
+        let stall = format!("s: {call} waits for rank 2");
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !read_log(rank, "environment").contains(&stall) {
+                    sleep(Duration::from_millis(10));
+                }
+                rank.barrier();
+            });
+            make();
+        });
+    };
+    let (id, mut comm) = (rank.id_from(0), None);
+    late("init", 0, &mut || comm = Some(Comm::init(3, id, rank.index).expect("a late init")));
+    let handle = comm.as_ref().expect("it was made").handle();
+    late("split", 0, &mut || _ = handle.split(-1, 0).expect("a late split"));
+    late("suspend", 0, &mut || handle.suspend(1).expect("a late suspend"));
+    late("resume", 0, &mut || handle.resume().expect("a late resume"));
+    late("shrink", 1, &mut || {
+        drop(handle.shrink(&[0], 0).expect("a late shrink").adopt(rank.index - 1, 2));
+    });
     rank.barrier();
 }

@@ -80,7 +80,7 @@ impl Rank {
         let communicator = Communicator { rank };
         let rank = &communicator.rank;
         rank.introduce(ids, introduction).map_err(|error| rank.sign(error))?;
-        let task = rank.task(|rank| rank.connect())?;
+        let task = rank.task(|rank| rank.attend("init", || rank.connect()))?;
         Ok((communicator, task))
     }
 

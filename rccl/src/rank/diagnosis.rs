@@ -37,6 +37,7 @@ impl Rank {
             return;
         }
         self.recall_retired();
+        self.patrol_meeting();
         let stalled = self.health.update(|state| {
             let progress = state.monitor.as_ref()?.progress();
             let previous = state.stall.take().filter(|stall| stall.number == progress.stalls);
@@ -121,7 +122,7 @@ impl Rank {
 
     pub(crate) fn report(&self) -> Report {
         _ = self.examine();
-        let roster = self.roster.get();
+        let (roster, meeting) = (self.roster.get(), self.meeting_wait());
         self.health.update(|state| Report {
             communicator: roster.map(Roster::id),
             name: self.config.name.clone(),
@@ -137,7 +138,7 @@ impl Rank {
             },
             error: state.failure.as_ref().map(Error::to_string),
             collectives: self.history.collectives(),
-            waiting: self.doctor(state).and_then(|doctor| doctor.report_wait()),
+            waiting: self.doctor(state).and_then(|doctor| doctor.report_wait()).or(meeting),
             recent_calls: self.history.recent(),
         })
     }

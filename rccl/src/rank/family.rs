@@ -1,6 +1,7 @@
 //! New communicators from an old one: split, shrink and grow.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rccl_bootstrap::Session;
 use serde::Serialize;
@@ -10,6 +11,8 @@ use super::{Phase, Rank, card};
 use crate::error::{ensure, failure};
 use crate::raw::Task;
 use crate::{Communicator, Config, Result, Shrink, UniqueId};
+
+const FOR_EVER: Duration = Duration::from_secs(u32::MAX as u64);
 
 impl Rank {
     pub(crate) fn split(
@@ -24,7 +27,7 @@ impl Rank {
             let mut ranks = parent.everyone();
             ranks.retain(|&rank| choices[rank].0 == color);
             ranks.sort_by_key(|&rank| choices[rank].1);
-            color.map(|_| parent.derive(&ranks, config)).transpose()
+            color.map(|_| parent.derive("split", &ranks, config)).transpose()
         })
     }
 
@@ -56,7 +59,7 @@ impl Rank {
             if parent.health.update(|state| state.is_halted()) {
                 parent.await_stopped_work();
             }
-            parent.derive(&survivors, config)
+            parent.derive("shrink", &survivors, config)
         })?;
         // Callers watch the parent for the shrink's outcome, so its own troubles must end here.
         let has_failed = self.examine().is_err();
@@ -92,19 +95,24 @@ impl Rank {
                 child.introduce(&[UniqueId::from_bytes(id)], introduction)
             };
             begin().map_err(|error| child.fail(error))?;
-            child.connect()
+            child.attend("grow", || child.connect())
         })?;
         Ok((child, task))
     }
 
     /// This rank's seat in a communicator of `ranks`, connected.
-    fn derive(&self, ranks: &[usize], config: Option<Config>) -> Result<Communicator> {
+    fn derive(
+        &self,
+        call: &'static str,
+        ranks: &[usize],
+        config: Option<Config>,
+    ) -> Result<Communicator> {
         let index = ranks.iter().position(|&rank| rank == self.index).expect("it is one of them");
         let (child, introduction) = Self::new(index, ranks.len(), self.bequeath(config))?;
         let child = Communicator { rank: child };
         let session = self.session()?.derive(ranks, &introduction.card, introduction.listener);
         let session = child.rank.adopt(session.map_err(|error| self.sign(error.into()))?)?;
-        self.on_errand(&session, || child.rank.connect())?;
+        self.on_errand(call, &session, ranks, || child.rank.connect())?;
         Ok(child)
     }
 
@@ -112,15 +120,15 @@ impl Rank {
         config.unwrap_or_else(|| self.config.clone()).device(self.device)
     }
 
-    fn everyone(&self) -> Vec<usize> {
+    pub(super) fn everyone(&self) -> Vec<usize> {
         (0..self.size).collect()
     }
 
-    /// What each rank says in the same `call`. It is a session of its own, which gives it a
-    /// deadline that names the absent, and lets it work after a revoke.
+    /// What each rank says in the same `call`. It is a session of its own, which names the
+    /// absent, and lets it work after a revoke.
     pub(super) fn roll_call<T: Serialize + DeserializeOwned>(
         &self,
-        call: &str,
+        call: &'static str,
         answer: T,
     ) -> Result<Vec<T>> {
         self.call_roll_of(self, call, answer).map_err(|error| self.fail_task(error))
@@ -130,13 +138,15 @@ impl Rank {
     fn call_roll_of<T: Serialize + DeserializeOwned>(
         &self,
         group: &Self,
-        call: &str,
+        call: &'static str,
         answer: T,
     ) -> Result<Vec<T>> {
         let exchange = || {
             let card = card::encode(&(call, answer));
-            let session = Arc::new(group.session()?.derive(&group.everyone(), &card, |_| {})?);
-            let members = self.on_errand(&session, || Ok(session.members()?))?;
+            // A sound rank may come to this call as late as to any other.
+            let (all, limit) = (group.everyone(), group.settings.call_timeout.unwrap_or(FOR_EVER));
+            let session = Arc::new(group.session()?.derive_within(limit, &all, &card, |_| {})?);
+            let members = self.on_errand(call, &session, &all, || Ok(session.members()?))?;
             let cards = || members.iter().map(|member| &member.card);
             for ((theirs, _), rank) in
                 card::decode_all::<(String, IgnoredAny)>(cards())?.iter().zip(0..)
@@ -155,8 +165,14 @@ impl Rank {
         exchange().map_err(|error: crate::Error| error.at(format_args!("in {call}")))
     }
 
-    /// Runs `wait`, a wait on `session`, so that stopping this rank ends it.
-    fn on_errand<T>(&self, session: &Arc<Session>, wait: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Runs `wait`, a wait on a `session` of `ranks`, so that stopping this rank ends it.
+    fn on_errand<T>(
+        &self,
+        call: &'static str,
+        session: &Arc<Session>,
+        ranks: &[usize],
+        wait: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let is_closed = self.health.update(|state| {
             state.errand = Some(Arc::clone(session));
             state.phase == Phase::Closed
@@ -164,7 +180,7 @@ impl Rank {
         if is_closed {
             session.cancel();
         }
-        let outcome = wait();
+        let outcome = self.attend_among(call, session, ranks, wait);
         self.health.update(|state| state.errand = None);
         outcome
     }

@@ -64,14 +64,17 @@ impl GpuDirect {
         endpoint: &Endpoint,
         nics: &[usize],
     ) -> Self {
+        // The test cannot stand in for this: data that is held back shows only to a running kernel.
+        let obstacle = gpu.nic_obstacle().unwrap_or_else(|error| Some(error.to_string()));
         let probe = |(rail, &nic): (usize, &usize)| {
             let (node, port) =
                 (topology.gpu(rank.index)?, topology.ports().iter().find(|it| it.dev == nic)?);
             let [receive, send] =
                 [Direction::Receive, Direction::Send].map(|it| topology.gdr(node, port, it));
-            let way = match receive.allowed {
-                true => working_way(rank, gpu, endpoint, rail),
-                false => Err(receive.why),
+            let way = match &obstacle {
+                Some(why) => Err(why.clone()),
+                None if receive.allowed => working_way(rank, gpu, endpoint, rail),
+                None => Err(receive.why),
             };
             let outcome = match &way {
                 Ok(way) if send.allowed => format!("reaches GPU memory by {}", way.name()),

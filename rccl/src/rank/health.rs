@@ -9,13 +9,11 @@ use rccl_bootstrap::{Event, Loss, Session};
 use serde::{Deserialize, Serialize};
 
 use super::connect::Wiring;
+use super::meeting::Meeting;
 use crate::Error;
 use crate::error::failure;
 use crate::executor::Monitor;
 use crate::sync::lock;
-
-/// The fault that a rank reports when it is revoked. To the others that is only a departure.
-pub(super) const REVOKED: &str = "revoked";
 
 /// Where a rank is in its life. A failure is separate: it can strike in any phase.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,6 +108,7 @@ pub(super) struct State {
     pub(super) session: Option<Arc<Session>>,
     /// Another session that a task of this rank is waiting on.
     pub(super) errand: Option<Arc<Session>>,
+    pub(super) meeting: Option<Meeting>,
 }
 
 impl Health {
@@ -138,7 +137,7 @@ impl Health {
                 state.miss(rank, Absence::Left(serde_json::from_slice(&payload).ok()));
             }
             Event::Vanished { rank } => state.miss(rank, Absence::Left(None)),
-            Event::Fault { rank, text } if text == REVOKED => state.miss(rank, Absence::Revoked),
+            Event::Revoked { rank } => state.miss(rank, Absence::Revoked),
             Event::Fault { text, .. } => {
                 state.hearsay.get_or_insert(text);
                 state.halt();

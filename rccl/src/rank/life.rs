@@ -6,7 +6,7 @@ use std::time::Duration;
 use rccl_bootstrap::Session;
 use rccl_plan::Signature;
 
-use super::health::{Farewell, Manner, REVOKED};
+use super::health::{Farewell, Manner};
 use super::{Phase, Rank, card};
 use crate::error::ensure;
 use crate::executor::Executor;
@@ -62,7 +62,7 @@ impl Rank {
         if self.halt(Phase::Revoked)
             && let Ok(session) = self.session()
         {
-            session.report_fault(REVOKED);
+            session.revoke();
         }
     }
 
@@ -95,7 +95,7 @@ impl Rank {
             if lock(&rank.executor).is_some() {
                 return rank.advance(&[Phase::Suspended], Phase::Ready);
             }
-            rank.wire(&*rank.session()?).map_err(|error| rank.fail(error))
+            rank.attend("resume", || rank.wire(&*rank.session()?)).map_err(|error| rank.fail(error))
         })
     }
 

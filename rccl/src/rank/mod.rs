@@ -13,6 +13,7 @@ mod gpu_direct;
 mod health;
 mod history;
 mod life;
+mod meeting;
 mod memory;
 mod network;
 mod roster;

@@ -118,8 +118,8 @@ pub(super) static TABLE: &[Setting] = &[
         takes: SECONDS,
         default: None,
         help: "How long a call may wait for other ranks before the communicator fails. While it is \
-               unset, init, split, shrink, grow, suspend and resume wait 600 seconds, and \
-               communication waits for ever.",
+               unset, init and shrink wait 600 seconds, as does the set-up that follows once all \
+               ranks have come to a call. Any other wait has no end.",
         apply: |s, v| {
             seconds(v)
                 .map(|limit| (s.bootstrap.init_timeout, s.call_timeout) = (limit, Some(limit)))

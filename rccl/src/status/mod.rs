@@ -58,7 +58,7 @@ pub struct Report {
 pub struct Wait {
     /// The call, in words.
     pub call: String,
-    /// The ranks that it needs.
+    /// The ranks that it needs. In the init of a large job, only some ranks are told.
     pub ranks: Vec<usize>,
     /// How long it has waited.
     pub seconds: f64,

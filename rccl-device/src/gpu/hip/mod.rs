@@ -9,7 +9,7 @@ use libloading::os::unix::Library;
 
 use self::api::{ErrorText, Own, Properties, Since71};
 use super::api::{self as shared, Api, Batches, Opaque, Symbol, call};
-use super::vendor::{Description, Sharing, Vendor};
+use super::vendor::{Description, Peer, Sharing, Vendor};
 use super::{Gpu, Launch, Stream, ipc, vmm};
 use crate::{Backend, Error, Handle, Region, Result};
 
@@ -148,7 +148,7 @@ impl Vendor for Hip {
         })
     }
 
-    fn obstacle(&self, index: c_int, peer: Option<c_int>) -> Result<Option<String>> {
+    fn obstacle(&self, index: c_int, peer: Peer) -> Result<Option<String>> {
         // Without it, a request for uncached memory is quietly served with the ordinary kind.
         if self.attribute(api::ATTRIBUTE_FINE_GRAIN, index)? == 0 {
             let why = "it has no fine-grained memory (try HSA_FORCE_FINE_GRAIN_PCIE=1)";
@@ -157,9 +157,10 @@ impl Vendor for Hip {
         let chip = self.architecture(index)?;
         let link = match peer {
             _ if ORDERED_OVER_PCIE.contains(&chip.as_str()) => return Ok(None),
-            Some(peer) if peer == index || self.is_xgmi(index, peer)? => return Ok(None),
-            Some(_) => "they are linked by PCIe",
-            None => "the peer is hidden from this process and may be linked by PCIe",
+            Peer::Gpu(peer) if peer == index || self.is_xgmi(index, peer)? => return Ok(None),
+            Peer::Gpu(_) => "they are linked by PCIe",
+            Peer::Nic => "a NIC writes by PCIe",
+            Peer::Hidden => "the peer is hidden from this process and may be linked by PCIe",
         };
         Ok(Some(format!("{link}, over which {chip} needs an HDP flush that this library omits")))
     }

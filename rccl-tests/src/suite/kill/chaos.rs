@@ -83,7 +83,7 @@ fn nobody_hangs_crashes_or_gets_a_wrong_result(rank: &Rank) {
             assert!(plot.blow != Blow::Stop, "a stop caused {code:?}");
             assert!(code != Code(3), "{code:?}");
             let is_own_abort = is_victim && plot.blow == Blow::Abort;
-            assert!(is_own_abort || message.contains("rank "), "nobody is named in {code:?}");
+            assert!(is_own_abort || names_another(&message), "nobody is named: {message}");
             assert!(!message.contains("timed out after"), "a call waited for the clock: {code:?}");
             // A victim that failed before its stage is still due its blow.
             life.cue.take().inspect(|cue| _ = cue.send(()));
@@ -92,6 +92,16 @@ fn nobody_hangs_crashes_or_gets_a_wrong_result(rank: &Rank) {
         }
     });
     rank.barrier();
+}
+
+/// Whether a message names more than the rank that signs it. That need not be the victim: a
+/// survivor that aborts can be missed first.
+fn names_another(message: &str) -> bool {
+    let words = Vec::from_iter(message.split(' '));
+    let is_a_name = |pair: &&[&str]| {
+        matches!(pair[0], "rank" | "ranks") && pair[1].starts_with(|c: char| c.is_ascii_digit())
+    };
+    words.windows(2).filter(is_a_name).count() > 1 || message.contains("made the unique id")
 }
 
 fn strike(plot: Plot, place: &Place) {

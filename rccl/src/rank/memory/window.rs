@@ -18,6 +18,7 @@ use crate::shareable::{Mapping, Offer};
 use crate::sync::lock;
 use crate::{Error, Result, transport, watch};
 
+const REGISTER: &str = "ncclCommWindowRegister";
 const ALIGNMENT: usize = 4096;
 /// The unit of [`Record::stride`].
 const STRIDE_UNIT: usize = 4 << 30;
@@ -100,11 +101,12 @@ impl Rank {
             // SAFETY: the caller's contract.
             let offer = unsafe { rank.offer_window(&range) };
             let terms = offer.as_ref().map(|offer| Terms::new(offer, bytes, kind));
-            let terms =
-                rank.roll_call("ncclCommWindowRegister", terms.map_err(Error::to_string))?;
+            let terms = rank.roll_call(REGISTER, terms.map_err(Error::to_string))?;
             let opened = match unanimous(terms) {
                 Ok(terms) => {
-                    rank.open_window(range, offer?, &terms).map_err(|error| rank.fail(error))?
+                    let offer = offer?;
+                    let opened = rank.attend(REGISTER, || rank.open_window(range, offer, &terms));
+                    opened.map_err(|error| rank.fail(error))?
                 }
                 Err(why) => Err(why),
             };
