@@ -78,8 +78,13 @@ impl Monitor {
             advances.fetch_add(self.own(Word::HasCopied).swap(0, SeqCst), SeqCst);
         }
         let call = Some(self.call(board.rank)?);
-        let waiting_for =
-            (0..board.ranks).filter(|&peer| peer != board.rank && self.awaits(peer)).collect();
+        let mut waiting_for = Vec::from_iter(
+            (0..board.ranks).filter(|&peer| peer != board.rank && self.awaits(peer)),
+        );
+        // A rank that has begun the call is only held up by those that have not.
+        if waiting_for.iter().any(|&peer| self.call(peer).is_none()) {
+            waiting_for.retain(|&peer| self.call(peer).is_none());
+        }
         // It must not be taken for the number of a kernel's wait.
         let stalls = !advances.load(SeqCst);
         Some(Progress { waiting_for, sequence: self.numbers().0, call, stalls })

@@ -35,6 +35,7 @@ const TESTS: &[Test] = &[
     ("a C++ program runs under either name", &["c++"], |dist| example_runs(dist, &CPP)),
     ("ncclCommDump fills a C++ map", &["c++"], dump_fills_a_map),
     ("every file name opens the one library", &[], every_name_opens_one_library),
+    ("settings count under RTLD_DEEPBIND", &[], settings_count_under_deep_binding),
     ("LD_PRELOAD replaces another library", &[], preloading_replaces_another_library),
     ("pkg-config finds the library", &["pkg-config"], pkg_config_finds_it),
     ("CMake finds the library", &["cmake", "make", "c++"], cmake_finds_it),
@@ -161,6 +162,11 @@ fn every_name_opens_one_library(dist: &Dist) -> Result<()> {
         ensure!(real == names.len(), "through {file}, only {real} are librccl's:\n{owners}");
     }
     Ok(())
+}
+
+fn settings_count_under_deep_binding(dist: &Dist) -> Result<()> {
+    dist.compile(&C, &fixture("deep_bind.c")).args(["-ldl", "-o", "deep"]).run()?;
+    dist.expect_output("./deep", ("LIBRARY", &dist.lib.join("librccl.so")), "NCCL_MAX_CTAS=many")
 }
 
 /// The program is tied to the other library by DT_RPATH, as PyTorch is.

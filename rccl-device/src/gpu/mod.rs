@@ -113,10 +113,14 @@ pub struct Current {
 
 impl Drop for Current {
     fn drop(&mut self) {
-        if self.previous != self.gpu.context
-            && let Err(error) = self.gpu.vendor.switch(self.previous)
-        {
-            tracing::warn!(target: "INIT", "could not restore the current device: {error}");
+        if self.previous == self.gpu.context {
+            return;
+        }
+        match self.gpu.vendor.switch(self.previous) {
+            Ok(_) | Err(Error::Runtime { code: api::ERROR_DEINITIALIZED, .. }) => {}
+            Err(error) => {
+                tracing::warn!(target: "INIT", "could not restore the current device: {error}");
+            }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Ranks that disagree, stay away or leave: the others get an error that says who, what and why.
 
+use std::fs;
 use std::thread::{self, sleep};
 use std::time::Duration;
 
@@ -244,7 +245,7 @@ fn work_that_starts_after_an_abort_writes_nothing(rank: &Rank) {
         doomed.iter().for_each(|comm| comm.handle().abort_in_time());
     }
     rank.barrier();
-    drop(doomed_calls);
+    drop((gate_calls, doomed_calls));
     _ = doomed.map(Comm::release);
 }
 
@@ -366,25 +367,20 @@ fn a_stall_is_logged_and_a_timeout_names_the_absent(rank: &Rank) {
 /// Rank 2 makes each call only when the others that take part have logged their wait for it.
 fn a_stall_in_init_or_its_like_is_logged(rank: &Rank) {
     let (_log, _warning) = (log_to_file(rank), set("RCCL_STALL_WARNING", "1"));
-    // This starts the log.
-    drop(rank.world());
     let late = |call: &str, first: usize, make: &mut dyn FnMut()| {
-        if rank.index == 2 || rank.index < first {
-            rank.barrier();
-            return if rank.index == 2 {
-                make()
-            };
-        }
         let stall = format!("s: {call} waits for rank 2");
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                while !read_log(rank, "environment").contains(&stall) {
-                    sleep(Duration::from_millis(10));
-                }
-                rank.barrier();
-            });
+        let logs = || {
+            let files = fs::read_dir(&rank.folder).expect("the test's folder").flatten();
+            let texts = files.filter_map(|file| fs::read_to_string(file.path()).ok());
+            texts.filter(|text| text.contains(&stall)).count()
+        };
+        rank.barrier();
+        while rank.index == 2 && logs() < 2 - first {
+            sleep(Duration::from_millis(10));
+        }
+        if rank.index >= first {
             make();
-        });
+        }
     };
     let (id, mut comm) = (rank.id_from(0), None);
     late("init", 0, &mut || comm = Some(Comm::init(3, id, rank.index).expect("a late init")));

@@ -1,8 +1,8 @@
 //! Turns what the executor and the peers have seen into an error that says who, what and why.
 
 use std::fmt::Write as _;
-use std::io;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use rccl_bootstrap::Loss;
 use rccl_plan::{Fault, Progress};
@@ -23,11 +23,26 @@ impl Rank {
     /// The rank's failure, if it has one or there is cause for one.
     pub(crate) fn examine(&self) -> Result<()> {
         self.expect_own()?;
+        self.await_explanation();
         let finding = self.health.update(|state| match &state.failure {
             Some(failure) => Err(failure.clone()),
             None => Ok(self.doctor(state).and_then(|doctor| doctor.diagnose())),
         })?;
         finding.map_or(Ok(()), |error| Err(self.fail(error)))
+    }
+
+    /// Copy engines show that a rank has stopped before its words, which say why, have arrived.
+    fn await_explanation(&self) {
+        let is_unexplained = |state: &mut State| {
+            let fault = state.monitor.as_ref().and_then(|monitor| monitor.fault());
+            matches!(fault, Some(Fault::Departed { peer }) if !state.absent.contains_key(&peer))
+                && state.hearsay.is_none()
+                && !state.is_halted()
+        };
+        let start = Instant::now();
+        while self.health.update(is_unexplained) && start.elapsed() < GRACE {
+            thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// What the watcher does many times a second: finds failures that no call is there to see.

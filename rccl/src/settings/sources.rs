@@ -1,6 +1,7 @@
 //! Where values come from: the environment, then the user's file, then the machine's.
 
 use std::collections::BTreeMap;
+use std::env;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -20,14 +21,16 @@ pub(super) struct Assignments {
 impl Assignments {
     pub(super) fn read() -> Self {
         let mut all = Self::default();
-        for (name, value) in std::env::vars_os() {
+        // Under RTLD_DEEPBIND the list of variables is empty, and only a lookup by name works.
+        let known = TABLE.iter().filter_map(|it| Some((it.name.into(), env::var_os(it.name)?)));
+        for (name, value) in known.chain(env::vars_os()) {
             all.assign(&name.to_string_lossy(), &value.to_string_lossy(), "the environment");
         }
         let standard = |folder: &Path, prefix: &str| {
             ["rccl", "nccl"].map(|library| folder.join(format!("{prefix}{library}.conf")))
         };
         let chosen = all.values.get("NCCL_CONF_FILE").map(|(path, _)| PathBuf::from(path));
-        let home = std::env::var_os("HOME").filter(|_| chosen.is_none());
+        let home = env::var_os("HOME").filter(|_| chosen.is_none());
         let users = home.into_iter().flat_map(|home| standard(home.as_ref(), "."));
         for path in chosen.iter().cloned().chain(users).chain(standard("/etc".as_ref(), "")) {
             match read_text(&path) {
