@@ -7,6 +7,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use xshell::{Shell, cmd};
 
+use crate::test::Build;
 use crate::{root, target};
 
 const PACKAGES: &str = "qemu-system-x86 busybox-static ibverbs-providers iproute2";
@@ -25,11 +26,11 @@ pub(crate) fn is_possible(sh: &Shell) -> bool {
     cmd!(sh, "dpkg --status {packages...}").quiet().ignore_stdout().ignore_stderr().run().is_ok()
 }
 
-/// `cargo xtask soft-roce`: [`test`], on a quick build of the library.
+/// `cargo xtask soft-roce`: [`test`], after a build.
 pub(crate) fn run(sh: &Shell, filters: &[String]) -> Result<()> {
     ensure!(is_possible(sh), "the guest needs Debian on x86-64, with {PACKAGES}");
-    cmd!(sh, "cargo build --package rccl-capi --package rccl-tests").run()?;
-    test(sh, &target("debug/rccl-tests"), &target("debug/librccl_capi.so"), filters)
+    let Build { tests, library, .. } = Build::all(sh)?;
+    test(sh, &tests, &library, filters)
 }
 
 /// Runs the whole-system `tests` that `filters` select, with all data over verbs. With no filter,
@@ -55,7 +56,8 @@ pub(crate) fn test(sh: &Shell, tests: &Path, library: &Path, filters: &[String])
 fn transport_tests(sh: &Shell) -> Result<PathBuf> {
     // With `--workspace`, this is the program that is built already.
     let report =
-        cmd!(sh, "cargo test --workspace --test it --no-run --message-format json").read()?;
+        cmd!(sh, "cargo test --release --workspace --test it --no-run --message-format json")
+            .read()?;
     let messages =
         report.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
     let manifest = root().join("rccl-transport-net/Cargo.toml");

@@ -7,8 +7,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::kernels::{self, Images};
-use crate::{root, target};
+use crate::test::Build;
+use crate::{kernels, root, target};
 
 /// A machine for the stand-in to play, with a rank on each device.
 #[derive(Clone, Copy, Debug)]
@@ -19,8 +19,7 @@ struct Machine {
     link: &'static str,
 }
 
-pub(crate) const USUAL_CHIP: &str = "gfx942";
-const USUAL: Machine = Machine { devices: 4, rocm: "7.14", chip: USUAL_CHIP, link: "xgmi" };
+const USUAL: Machine = Machine { devices: 4, rocm: "7.14", chip: "gfx942", link: "xgmi" };
 
 /// Machines, and the arguments that select their tests.
 fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
@@ -33,6 +32,7 @@ fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
             (USUAL, ""),
             (on(2, "6.2"), quick),
             (on(8, "7.0"), "every_spelling"),
+            (on(8, "7.14"), "topology::routes"),
             over_pcie,
             (USUAL, "--layouts tcp,last-apart every_spelling"),
             (USUAL, "--layouts pairs arithmetic::every_"),
@@ -44,7 +44,8 @@ fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
     let all = ["6.2", "7.0", "7.14"].map(|rocm| [2, 4, 8].map(|devices| (on(devices, rocm), "")));
     let across_nodes = [
         (USUAL, "--layouts tcp,pairs,last-apart,interleaved --skip any_number_of"),
-        (on(8, "7.14"), "--layouts pairs collectives::"),
+        (on(8, "7.14"), "--layouts pairs --skip any_number_of"),
+        (on(9, "7.14"), "--soak copy_engines::a_large_batch"),
     ];
     all.into_iter()
         .flatten()
@@ -53,21 +54,16 @@ fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
         .collect()
 }
 
-/// `cargo xtask stand-in`: the tests that `arguments` select, on a quick build of the library.
+/// `cargo xtask stand-in`: the tests that `arguments` select.
 pub(crate) fn run(sh: &Shell, arguments: &[String]) -> Result<()> {
     let chip = sh.var("STAND_IN_CHIP").unwrap_or(USUAL.chip.to_owned());
-    sh.set_var("RCCL_GPU_TARGETS", &chip);
-    kernels::configure(sh, Images::AtHand)?;
-    cmd!(sh, "cargo build --package rccl-hip-stand-in").run()?;
+    let Build { tests, library, .. } = Build::all(sh)?;
     install(sh, &chip)?;
-    cmd!(sh, "cargo build --package rccl-capi --package rccl-tests").run()?;
-    let (tests, library) = (target("debug/rccl-tests"), target("debug/librccl_capi.so"));
     Ok(whole_system(sh, &tests, &library, &chip).args(arguments).run()?)
 }
 
 /// The part of `cargo xtask test` that needs the stand-in. `library` has every chip's kernels.
 pub(crate) fn test(sh: &Shell, tests: &Path, library: &Path, soak: bool) -> Result<()> {
-    cmd!(sh, "cargo build --package rccl-hip-stand-in").run()?;
     install(sh, USUAL.chip)?;
     // With `--workspace`, these are the programs that are built already.
     for test in [
@@ -79,7 +75,7 @@ pub(crate) fn test(sh: &Shell, tests: &Path, library: &Path, soak: bool) -> Resu
     ] {
         let soak = (soak && test.ends_with("failures")).then_some("--soak");
         let test = test.split(' ');
-        cmd!(sh, "cargo test --workspace {test...} -- {soak...}")
+        cmd!(sh, "cargo test --release --workspace {test...} -- {soak...}")
             .env("LD_LIBRARY_PATH", folder())
             .run()?;
     }
@@ -103,7 +99,7 @@ pub(crate) fn test_real_runtime(sh: &Shell, not_run: &mut Vec<String>) -> Result
         not_run.push("loading the real HIP runtime: see docs/amd.md".to_owned());
         return Ok(());
     }
-    let test = cmd!(sh, "cargo test --workspace --test jobs doctor::the_real_runtime");
+    let test = cmd!(sh, "cargo test --release --workspace --test jobs doctor::the_real_runtime");
     Ok(test.env("REAL_HIP", libraries).run()?)
 }
 
@@ -126,7 +122,7 @@ fn install(sh: &Shell, chip: &str) -> Result<()> {
     for name in ["libamdhip64.so", "libamdhip64.so.7"] {
         let link = sh.create_dir(folder())?.join(name);
         if !link.is_symlink() {
-            symlink("../debug/librccl_hip_stand_in.so", link)?;
+            symlink("../release/librccl_hip_stand_in.so", link)?;
         }
     }
     compile_kernels(sh, fp8_format(chip))

@@ -1,5 +1,6 @@
 //! Runs every test that needs no GPU.
 
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +18,12 @@ const ACROSS_NODES: [&str; 4] = [
     "--layouts pairs,last-apart,tcp-pairs --ranks 4 collectives::",
     "--layouts pairs,last-apart,tcp-pairs,apart --ranks 5 arithmetic::",
     "--layouts pairs --ranks 8 collectives::",
+];
+
+const SOAK_ACROSS_NODES: [&str; 3] = [
+    "--layouts tcp,interleaved,pairs,last-apart,tcp-pairs,apart --ranks 4",
+    "--layouts pairs --ranks 8",
+    "--layouts tcp --ranks 2 --soak endurance::",
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -39,20 +46,29 @@ pub(crate) enum Part {
     Python,
 }
 
+/// The one build that all tests use. The kernels alone take minutes, so no second profile is made.
+pub(crate) struct Build {
+    pub(crate) tests: PathBuf,
+    pub(crate) library: PathBuf,
+    has_kernels: bool,
+}
+
+impl Build {
+    pub(crate) fn all(sh: &Shell) -> Result<Self> {
+        let has_kernels = kernels::configure(sh, Images::AtHand)?;
+        dist::run(sh, Images::AtHand)?;
+        cmd!(sh, "cargo build --release --workspace --exclude xtask").run()?;
+        let (tests, library) = (target("release/rccl-tests"), target("dist/lib/librccl.so"));
+        Ok(Self { tests, library, has_kernels })
+    }
+}
+
 /// Runs the `chosen` parts, or all if there is none.
 pub(crate) fn run(sh: &Shell, chosen: &[Part], soak: bool) -> Result<()> {
     sh.set_var("NCCL_SOCKET_IFNAME", "lo");
-    let has_kernels = kernels::configure(sh, Images::AtHand)?;
-    dist::run(sh, Images::AtHand)?;
-    cmd!(sh, "cargo build --release --package rccl-tests").run()?;
-
-    // The kernels take minutes to compile, and debug builds run only the stand-in's.
-    let debug = sh.clone();
-    if has_kernels {
-        debug.set_var("RCCL_GPU_TARGETS", stand_in::USUAL_CHIP);
-    }
+    let build = Build::all(sh)?;
     let not_run = vec!["the tests on a GPU: see docs/testing.md".to_owned()];
-    let mut run = Run { sh, debug: &debug, has_kernels, soak, not_run };
+    let mut run = Run { sh, build: &build, soak, not_run };
     for &part in Part::value_variants() {
         if chosen.is_empty() || chosen.contains(&part) {
             let start = Instant::now();
@@ -75,9 +91,7 @@ pub(crate) fn run(sh: &Shell, chosen: &[Part], soak: bool) -> Result<()> {
 
 struct Run<'a> {
     sh: &'a Shell,
-    /// For cargo's dev profile.
-    debug: &'a Shell,
-    has_kernels: bool,
+    build: &'a Build,
     soak: bool,
     not_run: Vec<String>,
 }
@@ -88,22 +102,20 @@ impl Run<'_> {
     }
 
     fn part(&mut self, part: Part) -> Result<()> {
-        let Self { sh, debug, soak, .. } = *self;
-        let (tests, library) = (target("release/rccl-tests"), target("dist/lib/librccl.so"));
+        let Self { sh, build: Build { tests, library, has_kernels }, soak, .. } = *self;
         match part {
             Part::Crates => {
                 header::run(sh, true)?;
                 bindings::run(sh)?;
-                cmd!(debug, "cargo test --workspace --no-fail-fast").run()?;
-                cmd!(debug, "cargo run --quiet --example all_reduce").run()?;
-                stand_in::test_real_runtime(debug, &mut self.not_run)?;
+                cmd!(sh, "cargo test --release --workspace --no-fail-fast").run()?;
+                sh.cmd(target("release/examples/all_reduce")).run()?;
+                stand_in::test_real_runtime(sh, &mut self.not_run)?;
             }
-            Part::MachineCode | Part::StandIn if !self.has_kernels => {
+            Part::MachineCode | Part::StandIn if !has_kernels => {
                 self.skip(&format!("{part:?}: needs the GPU kernels; run `cargo xtask kernels`"));
             }
             Part::MachineCode => {
-                cmd!(sh, "cargo test --release --package rccl-kernels --test machine_code")
-                    .run()?;
+                cmd!(sh, "cargo test --release --workspace --test machine_code").run()?;
             }
             Part::Dist => {
                 let failures = dist_tests::run(sh, &mut self.not_run)?;
@@ -113,16 +125,16 @@ impl Run<'_> {
                 cmd!(sh, "{tests} --library {library}").args(soak.then_some("--soak")).run()?;
             }
             Part::Nodes => {
-                for selection in ACROSS_NODES {
+                for selection in if soak { &SOAK_ACROSS_NODES[..] } else { &ACROSS_NODES } {
                     cmd!(sh, "{tests} --library {library}").args(selection.split(' ')).run()?;
                 }
-                net_plugin::test(sh, &tests, &library)?;
+                net_plugin::test(sh, tests, library)?;
             }
             Part::SoftRoce if !soft_roce::is_possible(sh) => {
                 self.skip("verbs on Soft-RoCE: `cargo xtask soft-roce` says what it needs");
             }
-            Part::SoftRoce => soft_roce::test(debug, &tests, &library, &[])?,
-            Part::StandIn => stand_in::test(debug, &tests, &library, soak)?,
+            Part::SoftRoce => soft_roce::test(sh, tests, library, &[])?,
+            Part::StandIn => stand_in::test(sh, tests, library, soak)?,
             Part::Python => python::test(sh, &mut self.not_run)?,
         }
         Ok(())
