@@ -13,13 +13,17 @@ use rccl_plan::{Cluster, Collective, Direction, Strategy};
 /// spread evenly from rank 0, make them.
 const SAMPLE: usize = 61;
 
+/// What a communicator of several nodes gathers after the table: the teams and their terms, the
+/// network addresses, and that all are ready.
+const GATHERS: u64 = 3;
+
 fn main() {
     println!(
-        "| Ranks | Nodes | Ids | Rounds: init | all-gather | death | first all-reduce \
+        "| Ranks | Nodes | Ids | Rounds: table | all-gather | whole init | death | first all-reduce \
          | Messages sent: mean | most | kB sent: mean | most \
          | Descriptors: most in init | most with links |"
     );
-    println!("{}|", "|--:".repeat(13));
+    println!("{}|", "|--:".repeat(14));
     for ranks in [1_000usize, 10_000, 100_000] {
         let mut planned = None;
         for ids in [1, ranks.div_ceil(128)] {
@@ -36,8 +40,9 @@ fn main() {
             // The endpoint that links connect to listens on one more.
             let held = members.iter().zip(&*links).map(|((_, held), links)| held + 1 + links);
             let with_links = held.max().unwrap_or(0);
+            let whole = init_rounds + GATHERS * gather_rounds;
             println!(
-                "| {ranks} | {} | {ids} | {init_rounds} | {gather_rounds} | {death_rounds} \
+                "| {ranks} | {} | {ids} | {init_rounds} | {gather_rounds} | {whole} | {death_rounds} \
                  | {rounds} | {} | {} | {} | {} | {descriptors} | {with_links} |",
                 ranks / 8,
                 messages.0,
@@ -46,7 +51,7 @@ fn main() {
                 bytes.1 / 1000,
             );
             let most = descriptors.max(with_links);
-            assert!(init_rounds + *rounds <= 60 && most <= 1024, "over the design's limits");
+            assert!(whole <= 60 && most <= 1024, "over the design's limits");
         }
     }
 }

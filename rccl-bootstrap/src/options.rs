@@ -1,5 +1,6 @@
 //! Settings, and the addresses that follow from them.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::time::Duration;
@@ -87,21 +88,37 @@ impl Options {
     /// The name and one address of each interface that may carry data, best first: those that
     /// `socket_ifname` lists, or else all of the best kind.
     pub fn data_interfaces(&self) -> Result<Vec<(String, IpAddr)>> {
-        self.choose_all(&interfaces_up()?)
+        self.data_interfaces_beside(None)
     }
 
-    fn choose_all(&self, interfaces: &[Interface]) -> Result<Vec<(String, IpAddr)>> {
-        let (rule, family) = (given(&self.socket_ifname), self.choose(interfaces, None)?.is_ipv6());
-        let rated = interfaces.iter().filter(|i| i.ip.is_ipv6() == family).filter_map(|i| {
-            let rating = rule.map_or(Some(rate_by_kind(i, None)), |it| rate_by_rule(&i.name, it));
-            Some((rating?, i.name.clone(), i.ip))
-        });
+    pub(crate) fn data_interfaces_beside(
+        &self,
+        proven: Option<IpAddr>,
+    ) -> Result<Vec<(String, IpAddr)>> {
+        self.choose_all(&interfaces_up()?, proven)
+    }
+
+    /// With no rule, it is the kind of the `proven` address that counts as the best.
+    fn choose_all(
+        &self,
+        interfaces: &[Interface],
+        proven: Option<IpAddr>,
+    ) -> Result<Vec<(String, IpAddr)>> {
+        let (rule, first) = (given(&self.socket_ifname), self.choose(interfaces, proven)?);
+        let rated =
+            interfaces.iter().filter(|i| i.ip.is_ipv6() == first.is_ipv6()).filter_map(|i| {
+                let rating =
+                    rule.map_or(Some(rate_by_kind(i, None)), |it| rate_by_rule(&i.name, it));
+                Some((rating?, i.name.clone(), i.ip))
+            });
         let mut rated: Vec<_> = rated.collect();
-        rated.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
-        rated.dedup_by(|a, b| a.1 == b.1);
+        let leads = |ip: IpAddr| rule.is_none() && proven == Some(ip);
+        rated.sort_by_key(|(rating, name, ip)| (!leads(*ip), *rating, name.clone()));
         let (best, listed) = (rated[0].0, rule.is_some_and(|rule| !rule.starts_with('^')));
-        let chosen = rated.into_iter().filter(|&(rating, ..)| listed || rating == best);
-        Ok(chosen.map(|(_, name, ip)| (name, ip)).collect())
+        let (alone, mut seen) = (rule.is_none() && best == VIRTUAL, HashSet::new());
+        rated.retain(|(rating, name, _)| (listed || *rating == best) && seen.insert(name.clone()));
+        rated.truncate(if alone { 1 } else { usize::MAX });
+        Ok(rated.into_iter().map(|(_, name, ip)| (name, ip)).collect())
     }
 
     fn choose(&self, interfaces: &[Interface], peer: Option<IpAddr>) -> Result<IpAddr> {
@@ -159,6 +176,11 @@ fn rate_by_rule(name: &str, rule: &str) -> Option<usize> {
     if exclude { position.is_none().then_some(usize::from(name == "lo")) } else { position }
 }
 
+/// The rating of bridges and tunnels, of which each leads somewhere else.
+const VIRTUAL: usize = 3;
+const VIRTUAL_NAMES: [&str; 10] =
+    ["br-", "cali", "cilium", "cni", "docker", "flannel", "kube", "tailscale", "tun", "wg"];
+
 fn rate_by_kind(interface: &Interface, peer: Option<IpAddr>) -> usize {
     let same_bits = match (interface.ip, peer) {
         (IpAddr::V4(a), Some(IpAddr::V4(b))) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
@@ -170,7 +192,7 @@ fn rate_by_kind(interface: &Interface, peer: Option<IpAddr>) -> usize {
         name if name.starts_with("ib") => 0,
         "lo" => 4,
         _ if near_peer => 1,
-        name if name.starts_with("docker") => 3,
+        name if VIRTUAL_NAMES.iter().any(|prefix| name.starts_with(prefix)) => VIRTUAL,
         name if name.starts_with("virbr") => 5,
         _ => 2,
     }
@@ -188,18 +210,24 @@ mod tests {
             ("eth10", "fd00::1", 64),
             ("eth10", "10.0.0.1", 24),
             ("eth1", "10.0.1.1", 24),
+            ("flannel.1", "10.244.0.0", 32),
         ]
         .map(|(name, ip, prefix_len)| Interface {
             name: name.into(),
             ip: ip.parse().unwrap(),
             prefix_len,
         });
-        for (rule, expected) in
-            [("", "eth1 eth10"), ("lo,eth", "lo eth1 eth10"), ("^eth10", "docker0 eth1")]
-        {
+        for (rule, proven, expected) in [
+            ("", None, "eth1 eth10"),
+            ("", Some("10.0.0.1"), "eth10 eth1"),
+            ("", Some("10.244.0.0"), "flannel.1"),
+            ("lo,eth", Some("10.0.0.1"), "lo eth1 eth10"),
+            ("^eth10,f", None, "docker0 eth1"),
+        ] {
+            let proven = proven.map(|ip: &str| ip.parse().unwrap());
             let options = Options { socket_ifname: Some(rule.into()), ..Options::default() };
             let (names, _): (Vec<_>, Vec<_>) =
-                options.choose_all(&interfaces).unwrap().into_iter().unzip();
+                options.choose_all(&interfaces, proven).unwrap().into_iter().unzip();
             assert_eq!(names.join(" "), expected);
         }
         for (rule, socket_family, peer, expected) in [
@@ -211,7 +239,7 @@ mod tests {
             (" ib, docker ,eth,", None, None, "172.17.0.1"),
             ("^docker", None, None, "10.0.0.1"),
             ("^=eth10,docker0", None, None, "10.0.1.1"),
-            ("^eth,docker", None, None, "127.0.0.1"),
+            ("^eth,docker,f", None, None, "127.0.0.1"),
             ("=eth", None, None, "NCCL_SOCKET_IFNAME==eth; this host has [lo 127.0.0.1, "),
             ("lo", Some(Family::Ipv6), None, "NCCL_SOCKET_FAMILY=AF_INET6 and matches"),
         ] {

@@ -228,6 +228,11 @@ impl Session {
         self.with_reactor(take).ok().flatten().unwrap_or_default()
     }
 
+    /// As [`Options::data_interfaces`], but the one over which the ranks have met leads if it can.
+    pub fn data_interfaces(&self) -> Result<Vec<(String, IpAddr)>> {
+        self.options.data_interfaces_beside(Some(self.record.endpoint.socket.ip()))
+    }
+
     /// Tells every other rank of a fault. Only a rank's first is passed on. Never waits.
     pub fn report_fault(&self, text: &str) {
         // After a goodbye there is nobody to tell.

@@ -10,7 +10,7 @@ use rccl_plan::{Call, Collective, Signature};
 
 use crate::batch::{self, BATCH_SIZE, Move};
 use crate::board::{Board, Word};
-use crate::{Facts, Monitor, Route, gate};
+use crate::{Facts, Monitor, Refusal, Route, gate};
 
 /// The handles of the null, legacy and per-thread streams, on both runtimes.
 const LAST_IMPLICIT_STREAM: usize = 2;
@@ -60,7 +60,11 @@ impl Engine {
             return None;
         }
         let route = Route::new(call, rank, ranks, loans, captured);
-        if let Err(why) = gate(&self.facts, route.is_some()) {
+        let overwrites =
+            call.signature.collective == Collective::AlltoAll && call.output == call.input;
+        if let Some(why) =
+            gate(&self.facts, route.is_some()).err().or(overwrites.then_some(Refusal::InPlace))
+        {
             tracing::info!(target: "TUNING", "{} runs as a kernel: {why}", call.signature);
             return None;
         }

@@ -47,6 +47,8 @@ pub enum Refusal {
     NoVirtualMemory,
     #[error("the receive buffer is not in a symmetric window")]
     NoWindow,
+    #[error("in place, a block would be overwritten before it has left")]
+    InPlace,
 }
 
 /// Admits a call whose receive buffer `is_in_window`, or gives the first reason against it.

@@ -34,8 +34,6 @@ impl<'a> Route<'a> {
                 (1, bytes)
             }
             Collective::Scatter => (1, 0),
-            // A block would be overwritten before it has left.
-            Collective::AlltoAll if call.output == call.input => return None,
             _ => (ranks, 0),
         };
         let output = loans.find(call.output, blocks * bytes, captured)?;

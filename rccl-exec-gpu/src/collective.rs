@@ -10,6 +10,7 @@ use crate::fusion::Fusion;
 use crate::lender::Lender;
 use crate::packets::Packets;
 use crate::plans::Plans;
+use crate::scratch::Seats;
 use crate::{Options, Result};
 
 /// Everything about a communicator's collectives that can be settled at init.
@@ -24,9 +25,9 @@ impl Collectives {
     pub(crate) fn new(
         options: &Options,
         wiring: Option<&Wiring>,
-        scratch: &[u64],
+        seats: &Seats,
     ) -> (Self, Vec<u64>) {
-        let (plans, words) = Plans::new(options, wiring, scratch);
+        let (plans, words) = Plans::new(options, wiring, seats);
         (Self { packets: Packets::new(options), plans, fusion: Fusion::new(options) }, words)
     }
 

@@ -10,7 +10,7 @@ use rccl_device::gpu::{Current, Event, Kernel, Launch, Stream};
 use rccl_device::loans::Loans;
 use rccl_device::retire::{self, Retiring};
 use rccl_device::{Device, Gpu, Region};
-use rccl_kernels::layout::{Counters, MAX_LANES, MAX_RANKS, State, Team};
+use rccl_kernels::layout::{Counters, MAX_LANES, State, Team};
 use rccl_plan::{Wiring, Work};
 
 use crate::collective::Collectives;
@@ -18,7 +18,7 @@ use crate::kernels::Kernels;
 use crate::lender::Lender;
 use crate::links::{Links, strand_bytes};
 use crate::order::Order;
-use crate::scratch::Layout;
+use crate::scratch::{Layout, Scratch, Seats};
 use crate::transfers::{Transfers, table_bytes};
 use crate::{Error, Monitor, Options, Result, Uplink};
 
@@ -121,26 +121,25 @@ pub struct Executor {
 }
 
 impl Executor {
-    /// `scratch` has the whole team's [`scratch_bytes`](crate::scratch_bytes), zeroed and mapped for `gpu`.
     /// Plans are fitted to `wiring`, which all ranks then agree on, and otherwise to the fabric.
     pub fn new(
         gpu: &'static Gpu,
         options: &Options,
         wiring: Option<&Wiring>,
-        scratch: Vec<Region>,
+        scratch: Scratch,
         uplink: Option<Uplink>,
     ) -> Result<Self> {
         assert!((1..=MAX_LANES).contains(&options.max_blocks));
         assert_eq!(options.has_links, uplink.is_some());
-        assert!(options.ranks == 1 || scratch.len() == options.ranks);
-        assert!(scratch.iter().all(|region| region.bytes() >= crate::scratch_bytes(options)));
-        let mut addresses = [0; MAX_RANKS];
-        addresses.iter_mut().zip(&scratch).for_each(|(to, region)| *to = region.address() as u64);
-        let (collectives, programs) = Collectives::new(options, wiring, &addresses);
+        assert!(options.ranks == 1 || scratch.regions.len() == options.ranks);
+        let layout = Layout::new(options);
+        assert!(scratch.regions.iter().all(|region| region.bytes() >= layout.bytes));
+        let seats @ Seats { addresses, .. } = Seats::new(&scratch, &layout);
+        let (collectives, programs) = Collectives::new(options, wiring, &seats);
 
         let table = PROGRAMS + size_of_val(&programs[..]);
         let strand_bytes = uplink.as_ref().map_or(0, |uplink| strand_bytes(uplink.cluster.ranks()));
-        let links = uplink.map(|uplink| Links::new(gpu, options, uplink)).transpose()?;
+        let links = uplink.map(|uplink| Links::new(gpu, options, seats, uplink)).transpose()?;
         let monitor = Monitor::new(links.as_ref().map(Links::watch))?;
         let resident = Arc::new(Resident {
             gpu,
@@ -151,7 +150,7 @@ impl Executor {
         });
         let mut state: Box<State> = bytemuck::zeroed_box();
         let first = options.first_sequence;
-        let slots = first << Layout::new(options).packets.shift;
+        let slots = first << layout.packets.shift;
         state.counters = [Counters { calls: first, slots }; MAX_LANES];
         (state.scratch, state.barriers) = (addresses, [first; MAX_LANES]);
         resident.write(0, &bytemuck::bytes_of(&*state)[..offset_of!(State, links)])?;

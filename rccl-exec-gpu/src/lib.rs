@@ -27,6 +27,7 @@ pub use links::Uplink;
 pub use monitor::Monitor;
 use rccl_kernels::layout;
 use rccl_plan::{Fabric, Machine, Signature};
+pub use scratch::Scratch;
 
 static_assertions::const_assert_eq!(layout::MAX_RANKS, rccl_plan::MAX_NODE_RANKS);
 static_assertions::const_assert_eq!(layout::SIGNATURE_BITS, Signature::WORD_BITS);
@@ -55,6 +56,12 @@ pub struct Options {
 /// The scratch memory that each rank has to share with the others.
 pub fn scratch_bytes(options: &Options) -> usize {
     if options.ranks == 1 && !options.has_links { 0 } else { scratch::Layout::new(options).bytes }
+}
+
+/// The [annex](rccl_plan::Plan::annexed) of each rank, unless the team is too large to have any.
+pub fn annex_bytes(options: &Options) -> Option<usize> {
+    let scratch::Layout { cells, rings, .. } = scratch::Layout::new(options);
+    (2 * options.ranks <= layout::MAX_RANKS).then_some(rings - cells)
 }
 
 /// What the cost model is told about GPUs that are wired by `fabric`.

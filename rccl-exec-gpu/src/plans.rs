@@ -10,7 +10,7 @@ use crate::collective::{buffer_bytes, call_args};
 use crate::executor::Launcher;
 use crate::lender::Lender;
 use crate::program::Program;
-use crate::scratch::Layout;
+use crate::scratch::{Layout, Seats};
 use crate::tuning::Tuning;
 
 /// Lent in place of a buffer that the call does not use on this rank, since 0 means a refusal.
@@ -38,18 +38,18 @@ impl Plans {
     pub(crate) fn new(
         options: &Options,
         wiring: Option<&Wiring>,
-        scratch: &[u64],
+        seats: &Seats,
     ) -> (Self, Vec<u64>) {
         let (tuning, layout) = (Tuning::of(options), Layout::new(options));
         let (rank, ranks, mut words) = (options.rank, options.ranks, Vec::new());
         let candidates = Collective::ALL.map(|collective| {
-            let offers = match wiring {
+            let offers = match wiring.filter(|_| !options.has_links) {
                 Some(wiring) => Offer::all(wiring, &tuning.machine, collective, rank),
                 None => Offer::plain(&tuning.machine, collective, rank, ranks),
             };
             let is_usable = |offer: &Offer| !offer.way.is_zero_copy() || ranks <= MAX_LENDING_RANKS;
             let candidate = |Offer { way, cost, plans }| {
-                let lower = |plan| Program::lower(plan, &layout, scratch, &mut words);
+                let lower = |plan| Program::lower(plan, &layout, seats, &mut words);
                 Candidate { way, cost, programs: plans.iter().map(lower).collect() }
             };
             offers.into_iter().filter(is_usable).map(candidate).collect()

@@ -6,7 +6,7 @@ use rccl_kernels::layout::{
 };
 use rccl_plan::{Cut, Place, Plan};
 
-use crate::scratch::Layout;
+use crate::scratch::{Layout, Seats};
 
 /// A plan without cells needs tiles only to keep their length within 32 bits.
 const LONGEST_TILE: usize = 1 << 30;
@@ -24,13 +24,8 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// Appends the program for `plan` to `words`. `scratch` has each rank's address.
-    pub(crate) fn lower(
-        plan: &Plan,
-        layout: &Layout,
-        scratch: &[u64],
-        words: &mut Vec<u64>,
-    ) -> Self {
+    /// Appends the program for `plan` to `words`.
+    pub(crate) fn lower(plan: &Plan, layout: &Layout, seats: &Seats, words: &mut Vec<u64>) -> Self {
         let cell_bytes = match layout.slot_bytes.checked_div(plan.cells) {
             None => LONGEST_TILE,
             Some(room @ PIECE_BYTES..) => room / PIECE_BYTES * PIECE_BYTES,
@@ -58,7 +53,8 @@ impl Program {
                 Place::Input { rank, chunk } => PLACE_INPUT | in_buffer(rank, chunk),
                 Place::Output { rank, chunk } => PLACE_OUTPUT | in_buffer(rank, chunk),
                 Place::Cell { rank, index } => {
-                    let address = scratch[rank] + (layout.cells + index * cell_bytes) as u64;
+                    let scratch = seats.addresses[seats.of_cell(plan, rank, index)];
+                    let address = scratch + (layout.cells + index * cell_bytes) as u64;
                     PLACE_CELL | is_source << 2 | address
                 }
                 Place::Link { .. } => unreachable!("a plan for one team has no links"),
@@ -138,7 +134,7 @@ mod tests {
             for plan in
                 pairs.filter_map(|(algorithm, collective)| algorithm.plan(collective, 0, ranks, 0))
             {
-                let program = Program::lower(&plan, &layout, &vec![0; ranks], &mut Vec::new());
+                let program = Program::lower(&plan, &layout, &Seats::NONE, &mut Vec::new());
                 for bytes in [1, 4097, 135_168, (1 << 32) + 5] {
                     let blocks = program.blocks(bytes, lanes);
                     let schedule = program.schedule(bytes, blocks, 0);

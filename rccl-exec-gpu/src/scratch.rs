@@ -2,7 +2,9 @@
 //!
 //! The areas never overlap: old payload could pass for a packet's flag.
 
+use rccl_device::Region;
 use rccl_kernels::layout::{MAX_RANKS, PACKETS_PER_SLOT, PacketRing, ScratchHeader};
+use rccl_plan::Plan;
 
 use crate::Options;
 use crate::links::tuning::{LINKED_SLOT_BYTES, link_lanes, ring_lanes};
@@ -12,6 +14,45 @@ use crate::tuning::Tuning;
 const RINGS_BYTES: usize = 16 << 20;
 
 const PACKET_BYTES: usize = 16;
+
+/// A team's memory, zeroed and mapped for one rank's GPU, by seat.
+pub struct Scratch {
+    /// Each has [`scratch_bytes`](crate::scratch_bytes).
+    pub regions: Vec<Region>,
+    /// Those of [`annex_bytes`](crate::annex_bytes) that this rank's plans name. If it is empty on
+    /// all ranks, annexed cells stay in the regions.
+    pub annexes: Vec<Option<Region>>,
+}
+
+/// Where the kernels find each seat's scratch. Annexes pass for that of further seats.
+#[derive(Clone, Copy)]
+pub(crate) struct Seats {
+    pub(crate) addresses: [u64; MAX_RANKS],
+    /// 0 if there are no annexes.
+    pub(crate) first_annex: usize,
+}
+
+impl Seats {
+    pub(crate) fn new(scratch: &Scratch, layout: &Layout) -> Self {
+        let Scratch { regions, annexes } = scratch;
+        let origin = |annex: &Region| annex.address() - layout.cells;
+        let all = regions.iter().map(Region::address);
+        let all = all.chain(annexes.iter().map(|annex| annex.as_ref().map_or(0, origin)));
+        let mut addresses = [0; MAX_RANKS];
+        all.enumerate().for_each(|(seat, address)| addresses[seat] = address as u64);
+        Self { addresses, first_annex: annexes.len() }
+    }
+
+    /// The seat that has the cell `index` of `rank`.
+    pub(crate) const fn of_cell(&self, plan: &Plan, rank: usize, index: usize) -> usize {
+        rank + if index < plan.annexed { self.first_annex } else { 0 }
+    }
+}
+
+#[cfg(test)]
+impl Seats {
+    pub(crate) const NONE: Self = Self { addresses: [0; MAX_RANKS], first_annex: 0 };
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {

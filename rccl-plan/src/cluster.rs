@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::hash::Hash;
 
-use crate::Greeting;
+use crate::routed::Detours;
+use crate::{Collective, Greeting, Wiring};
 
 /// Ranks in groups. Groups are ordered by their lowest rank, and their members by rank.
 #[derive(Clone, Debug)]
@@ -55,6 +56,10 @@ impl Groups {
 pub struct Cluster {
     pub(crate) nodes: Groups,
     pub(crate) teams: Groups,
+    /// The links within every node, if routes over them can help.
+    pub(crate) wiring: Option<Wiring>,
+    /// Those routes, by collective.
+    detours: [Option<Detours>; Collective::ALL.len()],
 }
 
 impl Cluster {
@@ -62,7 +67,27 @@ impl Cluster {
     /// most [`MAX_NODE_RANKS`](crate::MAX_NODE_RANKS), and those with the same pair are a team.
     pub fn new<N: Hash + Eq, T: Hash + Eq>(homes: &[(N, T)]) -> Self {
         let nodes = Groups::new(homes.iter().map(|(node, _)| node));
-        Self { nodes, teams: Groups::new(homes.iter()) }
+        Self { nodes, teams: Groups::new(homes.iter()), wiring: None, detours: Default::default() }
+    }
+
+    /// The same, where every team has `wiring`. All ranks say so, or none.
+    #[must_use]
+    pub fn wired(self, wiring: &Wiring) -> Self {
+        let sizes = [self.nodes.smallest, self.nodes.largest];
+        let is_uniform = !self.has_split_node() && sizes == [wiring.ranks(); 2];
+        let helps = is_uniform && self.has_links() && !wiring.rings.is_empty();
+        let wiring = helps.then(|| wiring.clone().within_the_node());
+        let route = |collective| Detours::new(wiring.as_ref()?, collective, self.nodes.len());
+        Self { detours: Collective::ALL.map(route), wiring, ..self }
+    }
+
+    /// Whether some of its plans are fitted to the links within its nodes.
+    pub const fn is_wired(&self) -> bool {
+        self.wiring.is_some()
+    }
+
+    pub(crate) const fn detours(&self, collective: Collective) -> Option<&Detours> {
+        self.detours[collective as usize].as_ref()
     }
 
     /// `nodes` nodes of `each` consecutive ranks that share memory.

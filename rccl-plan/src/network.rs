@@ -54,7 +54,11 @@ impl Network {
                 (messages, stages, chunks) = (messages.max(own), plan.stages, plan.cut.shards());
                 teams.entry(cluster.teams.group(rank)).or_default().push(plan);
             }
-            let within = teams.values().map(|plans| machine.per_byte(plans)).fold(0.0, f64::max);
+            let within = teams.into_values().map(|plans| match &cluster.wiring {
+                Some(wiring) => wiring.bottleneck(machine, plans.into_iter()).0,
+                None => machine.per_byte(&plans),
+            });
+            let within = within.fold(0.0, f64::max);
             let between = f64::max(
                 busiest as f64 / self.rank_bandwidth,
                 total[0].max(total[1]) as f64 / self.node_bandwidth,

@@ -20,6 +20,9 @@
 //! copies of each cell and alternate by round. The last round of a call writes no cell, so it needs
 //! no barrier after it: the first round of the next call is the same round.
 //!
+//! If some of a team's GPUs may not use P2P, its scratch is in host memory. Each GPU then also has an
+//! *annex* in its own memory, for the cells that only it and its P2P peers use.
+//!
 //! # Links
 //!
 //! Between teams, tiles travel through *links*: one FIFO for each sender, receiver and lane, of at
@@ -242,6 +245,8 @@ pub struct Plan {
     pub interval: usize,
     /// The cells that each rank provides. Each holds a tile of the wire type.
     pub cells: usize,
+    /// How many of them, from the first on, lie in the annex.
+    pub annexed: usize,
     /// No message holds more tiles than this.
     pub message_tiles: usize,
     /// Empty where there is one team.
@@ -260,7 +265,7 @@ impl Plan {
     /// A plan for one team.
     pub(crate) fn local(cut: Cut, stages: usize, cells: usize, steps: Vec<Step>) -> Self {
         let greeting = Greeting::default();
-        Self { cut, stages, interval: 1, cells, message_tiles: 0, greeting, steps }
+        Self { cut, stages, interval: 1, cells, annexed: 0, message_tiles: 0, greeting, steps }
     }
 
     /// Whether all its steps together, and a word for each stage, are no longer than a page.

@@ -49,10 +49,12 @@ pub(crate) type Toll = Vec<(usize, f64)>;
 pub struct Wiring {
     /// The links, then the ports outwards, then the ports inwards.
     pub(crate) wires: Vec<Wire>,
-    /// By sender and receiver.
+    /// By sender and receiver, through host memory if they may not use P2P.
     pub(crate) tolls: Vec<Vec<Toll>>,
     /// By sender and receiver: whether no third GPU lies between them.
     pub(crate) adjacent: Vec<Vec<bool>>,
+    /// By pair: whether they use P2P.
+    p2p: Vec<Vec<bool>>,
     /// By rank and the scratch's owner, outwards and inwards. If any pair may not use P2P, all
     /// scratch is in host memory.
     host_tolls: Option<Vec<Vec<[Toll; 2]>>>,
@@ -66,6 +68,14 @@ pub struct Wiring {
 impl Wiring {
     /// All the GPUs of `topology`, as one node.
     pub fn new(topology: &Topology) -> Result<Self, Unfit> {
+        Self::restricted(topology, |_, _| true)
+    }
+
+    /// The same, if P2P needs more than the topology's leave. GPUs are counted in rank order.
+    pub fn restricted(
+        topology: &Topology,
+        reaches: impl Fn(usize, usize) -> bool,
+    ) -> Result<Self, Unfit> {
         let mut gpus = Vec::from_iter(topology.gpus());
         gpus.sort_by_key(|gpu| gpu.rank);
         if !(1..=MAX_NODE_RANKS).contains(&gpus.len()) {
@@ -75,21 +85,32 @@ impl Wiring {
         if let Some(gpu) = gpus.iter().find(is_apart) {
             return Err(Unfit::Apart(gpus[0].rank, gpu.rank));
         }
-        let paths = || gpus.iter().map(|from| gpus.iter().map(|to| topology.gpu_path(from, to)));
         let ports = (0..topology.ports().len()).map(Wire::Port);
         let links = (0..topology.links().len()).map(Wire::Link);
         let shape = topology.shape();
         let place = |&rank: &usize| gpus.partition_point(|gpu| gpu.rank < rank);
-        let is_refused = |from: &Gpu, to: &Gpu| from != to && !topology.p2p(from, to).allowed;
-        let via_host = gpus.iter().any(|from| gpus.iter().any(|to| is_refused(from, to)));
-        let to_hosts = |gpu| gpus.iter().map(|owner| host_tolls(topology, gpu, owner)).collect();
-        let has_detours = !via_host && matches!(shape, Shape::PartialMesh | Shape::PcieTree);
-        let rings = has_detours.then(|| topology.rings());
+        let may_reach = |from: usize, to: usize| {
+            reaches(from, to) && topology.p2p(gpus[from], gpus[to]).allowed
+        };
+        let p2p = by_pair(gpus.len(), |a, b| a == b || (may_reach(a, b) && may_reach(b, a)));
+        let on_host =
+            by_pair(gpus.len(), |rank, owner| host_tolls(topology, gpus[rank], gpus[owner]));
+        let path = |from: usize, to: usize| topology.gpu_path(gpus[from], gpus[to]);
+        let tolls = by_pair(gpus.len(), |from, to| match p2p[from][to] {
+            true => toll(topology, path(from, to)),
+            false => [&on_host[from][to][0][..], &on_host[to][to][1]].concat(),
+        });
+        let adjacent = by_pair(gpus.len(), |a, b| !p2p[a][b] || path(a, b).kind != PathType::Nvb);
+        let pairs = p2p.iter().flatten().filter(|&&is_direct| is_direct).count() - gpus.len();
+        let via_host = pairs < gpus.len() * (gpus.len() - 1);
+        let is_uneven = via_host || matches!(shape, Shape::PartialMesh | Shape::PcieTree);
+        let rings = (is_uneven && pairs > 0).then(|| topology.rings());
         Ok(Self {
             wires: links.chain(ports.clone()).chain(ports).collect(),
-            tolls: paths().map(|row| row.map(|path| toll(topology, path)).collect()).collect(),
-            adjacent: paths().map(|row| row.map(|to| to.kind != PathType::Nvb).collect()).collect(),
-            host_tolls: via_host.then(|| gpus.iter().copied().map(to_hosts).collect()),
+            tolls,
+            adjacent,
+            p2p,
+            host_tolls: via_host.then_some(on_host),
             network_tolls: gpus.iter().map(|gpu| network_tolls(topology, gpu)).collect(),
             shape,
             rings: rings.iter().flatten().map(|r| r.order.iter().map(place).collect()).collect(),
@@ -101,9 +122,25 @@ impl Wiring {
         self.tolls.len()
     }
 
-    /// Whether the GPUs exchange all data through host memory, because some may not use P2P.
+    /// Whether the scratch is in host memory, because some GPUs may not use P2P.
     pub const fn is_via_host(&self) -> bool {
         self.host_tolls.is_some()
+    }
+
+    /// Whether its plans need an annex, because others may.
+    pub const fn has_annex(&self) -> bool {
+        self.is_via_host() && !self.rings.is_empty()
+    }
+
+    /// Whether what one GPU sends to another goes to the annex, which it then has to map.
+    pub fn is_annexed(&self, from: usize, to: usize) -> bool {
+        self.has_annex() && self.p2p[from][to]
+    }
+
+    /// Without its NICs, on which nodes with the same fingerprint may differ.
+    pub(crate) fn within_the_node(mut self) -> Self {
+        self.network_tolls.fill_with(Default::default);
+        self
     }
 
     /// Ranks of one build whose wirings have the same fingerprint get the same offers.
@@ -114,7 +151,7 @@ impl Wiring {
             toll.iter().for_each(|(wire, seconds)| (wire, seconds.to_bits()).hash(&mut hasher));
             toll.len().hash(&mut hasher);
         }
-        (&self.adjacent, &self.rings).hash(&mut hasher);
+        (&self.adjacent, &self.p2p, &self.rings).hash(&mut hasher);
         hasher.finish()
     }
 
@@ -168,23 +205,29 @@ impl Wiring {
     }
 
     /// What `rank` pays for writing to a place, and for reading it.
-    fn access(&self, rank: usize, place: Place) -> [&Toll; 2] {
+    fn access(&self, rank: usize, plan: &Plan, place: Place) -> [&Toll; 2] {
         match (place, &self.host_tolls) {
             (Place::Link { .. }, _) => self.network_tolls[rank].each_ref(),
-            (Place::Cell { rank: owner, .. }, Some(tolls)) => tolls[rank][owner].each_ref(),
+            (Place::Cell { rank: owner, index }, Some(tolls)) if index >= plan.annexed => {
+                tolls[rank][owner].each_ref()
+            }
             _ => [&self.tolls[rank][place.rank()], &self.tolls[place.rank()][rank]],
         }
     }
 
     /// The seconds for each byte of a block on the busiest wire. All wires work at once.
-    fn bottleneck(&self, machine: &Machine, plans: impl Iterator<Item = Plan>) -> (f64, Wire) {
+    pub(crate) fn bottleneck(
+        &self,
+        machine: &Machine,
+        plans: impl Iterator<Item = Plan>,
+    ) -> (f64, Wire) {
         let mut busy = vec![0.0; self.wires.len() + self.ranks()];
         for (rank, plan) in plans.enumerate() {
             let share = (plan.cut.shards() as f64).recip();
             let memory = [(self.wires.len() + rank, machine.memory.recip())];
             for step in &plan.steps {
-                let writes = step.targets.iter().map(|&place| self.access(rank, place)[0]);
-                let reads = step.sources.iter().map(|&place| self.access(rank, place)[1]);
+                let writes = step.targets.iter().map(|&place| self.access(rank, &plan, place)[0]);
+                let reads = step.sources.iter().map(|&place| self.access(rank, &plan, place)[1]);
                 let tolls = reads.chain(writes).flat_map(|toll| toll.iter().chain(&memory));
                 tolls.for_each(|&(wire, seconds)| busy[wire] += share * seconds);
             }
@@ -193,6 +236,10 @@ impl Wiring {
         let busier = |a: (f64, Wire), b: (f64, Wire)| if b.0 > a.0 { b } else { a };
         busy.into_iter().zip(wires).fold((0.0, Wire::Memory(0)), busier)
     }
+}
+
+fn by_pair<T>(gpus: usize, value: impl Fn(usize, usize) -> T) -> Vec<Vec<T>> {
+    (0..gpus).map(|from| (0..gpus).map(|to| value(from, to)).collect()).collect()
 }
 
 fn toll(topology: &Topology, path: &Path) -> Toll {

@@ -1,6 +1,7 @@
 //! What a rank needs to join a communicator.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use crate::settings::Settings;
 use crate::{Device, Result};
@@ -52,6 +53,7 @@ pub struct Config {
     pub(crate) name: Option<String>,
     pub(crate) network: Option<String>,
     pub(crate) traffic_class: Option<u8>,
+    pub(crate) timeout: Option<Duration>,
 }
 
 impl Config {
@@ -92,6 +94,11 @@ impl Config {
     /// The traffic class of its packets on RoCE or a plugin's network. `NCCL_IB_TC` overrides it.
     pub fn traffic_class(self, class: u8) -> Self {
         Self { traffic_class: Some(class), ..self }
+    }
+
+    /// How long init and each call wait for another rank, in place of `RCCL_TIMEOUT`.
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { timeout: Some(limit), ..self }
     }
 
     /// What messages and `rccl status` call the communicator.

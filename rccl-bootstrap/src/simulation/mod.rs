@@ -11,7 +11,8 @@ use crate::proto::{Key, Origin, Plan, Rank, Record, Slot, Ticket, split_gathered
 use crate::{Event, Loss};
 
 const RANKS_PER_HOST: usize = 8;
-const CARD_LEN: usize = 32;
+/// About that of a rank on a GPU.
+const CARD_LEN: usize = 256;
 const SLOT: Slot = Slot(u64::MAX);
 
 /// What it took to bring up a job, and to use it.

@@ -44,7 +44,7 @@ impl<'a> Model<'a> {
         let remedy = "complete it on its machine, with NCCL_TOPO_FILE and NCCL_TOPO_DUMP_FILE";
         ensure!(gaps.is_empty() || !view.topology.gpus().is_empty(), "{gaps}; {remedy}");
         let wiring = Wiring::new(view.topology)?;
-        let cluster = Cluster::uniform(args.nodes as usize, wiring.ranks());
+        let cluster = Cluster::uniform(args.nodes as usize, wiring.ranks()).wired(&wiring);
         let network = wiring.network().filter(|_| cluster.has_links());
         ensure!(network.is_some() || !cluster.has_links(), "it has no NIC to join the nodes");
         let machine = rccl_exec_gpu::machine(wiring.fabric());
@@ -63,9 +63,11 @@ impl<'a> Model<'a> {
         let mut notes =
             Vec::from_iter(self.view.topology.gaps().iter().map(|gap| format!("{gap}.")));
         if self.wiring.is_via_host() {
-            let note = "Some GPUs may not use P2P, so all data passes through host memory: see \
-                        `rccl topo` and NCCL_P2P_LEVEL.";
-            notes.push(note.into());
+            let what = if self.wiring.has_annex() { "part of the" } else { "all" };
+            notes.push(format!(
+                "Some GPUs may not use P2P, so {what} data passes through host memory: see \
+                 `rccl topo` and NCCL_P2P_LEVEL."
+            ));
         }
         let gains =
             rows.iter().filter_map(|row| Some((row, row.bus_bandwidth_with_reducing_rings?)));

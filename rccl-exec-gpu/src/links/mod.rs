@@ -26,6 +26,7 @@ pub(crate) use self::strands::{Strands, strand_bytes};
 pub(crate) use self::watch::Watch;
 use crate::executor::Launcher;
 use crate::lender::Lender;
+use crate::scratch::Seats;
 use crate::transfers::Transfers;
 use crate::{Options, Result};
 
@@ -51,11 +52,16 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    pub(crate) fn new(gpu: &'static Gpu, options: &Options, uplink: Uplink) -> Result<Self> {
+    pub(crate) fn new(
+        gpu: &'static Gpu,
+        options: &Options,
+        seats: Seats,
+        uplink: Uplink,
+    ) -> Result<Self> {
         let Uplink { rank, cluster, dialer, network } = uplink;
         Ok(Self {
             ports: Ports::new(gpu, dialer, cluster.team(rank))?,
-            plans: Plans::new(options, rank, cluster, network),
+            plans: Plans::new(options, seats, rank, cluster, network),
             calls: Vec::new(),
             near: Vec::new(),
             strands: Strands::default(),

@@ -19,7 +19,7 @@ use super::program::{self, Doorway};
 use super::shelf::Spot;
 use super::tuning::{DIRECT_LINKS, MESSAGE_BYTES, MIN_LANE_BYTES, link_lanes};
 use crate::collective::{call_args, kernel_type};
-use crate::scratch::Layout;
+use crate::scratch::{Layout, Seats};
 use crate::{Options, Result, machine};
 
 pub(super) struct Plans {
@@ -28,6 +28,7 @@ pub(super) struct Plans {
     machine: Machine,
     network: Network,
     layout: Layout,
+    seats: Seats,
     lanes: usize,
     /// By [`Collective`].
     menus: [Option<Menu>; Collective::ALL.len()],
@@ -56,6 +57,7 @@ struct Tiling {
 impl Plans {
     pub(super) fn new(
         options: &Options,
+        seats: Seats,
         rank: usize,
         cluster: Arc<Cluster>,
         network: Network,
@@ -63,7 +65,7 @@ impl Plans {
         let (machine, layout, lanes) =
             (machine(options.fabric), Layout::new(options), link_lanes(options));
         let (menus, programs) = Default::default();
-        Self { rank, cluster, machine, network, layout, lanes, menus, programs }
+        Self { rank, cluster, machine, network, layout, seats, lanes, menus, programs }
     }
 
     /// Opens what the call needs. Of the team, only the number of blocks is filled in.
@@ -81,7 +83,12 @@ impl Plans {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(vacant) => {
                 let plan = strategy.plan(cluster, collective, rank, root);
-                vacant.insert(Program::new(plan.expect("it is on the menu"), lanes, ports)?)
+                vacant.insert(Program::new(
+                    plan.expect("it is on the menu"),
+                    &self.seats,
+                    lanes,
+                    ports,
+                )?)
             }
         };
 
@@ -123,9 +130,9 @@ impl Plans {
 
 impl Program {
     /// With room for the doors of `lanes`.
-    fn new(plan: Plan, lanes: usize, ports: &mut Ports) -> Result<Self> {
+    fn new(plan: Plan, seats: &Seats, lanes: usize, ports: &mut Ports) -> Result<Self> {
         let (mut pages, mut doorways) = (Vec::new(), Vec::new());
-        for draft in program::lower(&plan) {
+        for draft in program::lower(&plan, seats) {
             let records = size_of_val(&draft.steps[..]) + size_of_val(&draft.places[..]);
             let mut spot =
                 ports.reserve(records + lanes * draft.doorways.len() * size_of::<Door>())?;
@@ -209,7 +216,7 @@ mod tests {
             let pairs =
                 Strategy::ALL.into_iter().flat_map(|way| Collective::ALL.map(|kind| (way, kind)));
             for plan in pairs.filter_map(|(way, kind)| way.plan(cluster, kind, 0, 0)) {
-                assert_eq!(program::lower(&plan).len(), plan.interval);
+                assert_eq!(program::lower(&plan, &Seats::NONE).len(), plan.interval);
                 let longest = cell_bytes(&plan, LINKED_SLOT_BYTES) / 2;
                 for bytes in [1, 4097, 135_168, (1 << 32) + 5] {
                     let stride = plan.cut.chunks(bytes).stride;

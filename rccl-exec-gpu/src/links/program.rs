@@ -6,6 +6,8 @@ use rccl_kernels::layout::{
 };
 use rccl_plan::{Direction, Op, Place, Plan, Step};
 
+use crate::scratch::Seats;
+
 /// Each has a thread, and the team takes the rest.
 const MAX_DOORS: usize = BULK_THREADS - MAX_RANKS;
 
@@ -25,9 +27,14 @@ pub(super) struct Draft {
 }
 
 /// The pages of `plan`.
-pub(super) fn lower(plan: &Plan) -> Vec<Draft> {
+pub(super) fn lower(plan: &Plan, seats: &Seats) -> Vec<Draft> {
     let mut pages = Vec::from_iter((0..plan.interval).map(|_| Draft::default()));
     plan.steps.iter().for_each(|step| pages[step.stage % plan.interval].push(step));
+    for place in pages.iter_mut().flat_map(|page| &mut page.places) {
+        if place.kind == PLACE_CELL as u8 {
+            place.seat = seats.of_cell(plan, place.seat.into(), place.index as usize) as u8;
+        }
+    }
     for &peer in &plan.greeting.peers {
         for (delay, direction) in [Direction::Send, Direction::Receive].into_iter().enumerate() {
             let page = &mut pages[(plan.greeting.round + delay) % plan.interval];

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rccl_device::link::{self, Dialer, Sleep, Span, Traffic};
 use rccl_device::loans::{Lent, Loans};
@@ -16,8 +16,6 @@ use crate::links::{Links, transfer_tag};
 
 /// How soon it notices a new sender, or that it has to stop.
 const PERIOD: Duration = Duration::from_millis(10);
-/// How long a sender's introduction may follow its goodbye.
-const GRACE: Duration = Duration::from_secs(2);
 
 /// Has a thread once it has been introduced to a sender. Clones share it.
 #[derive(Clone)]
@@ -38,8 +36,6 @@ struct State {
     /// Senders that the thread has yet to serve.
     introduced: Vec<usize>,
     senders: HashMap<usize, Account>,
-    /// When a rank that was never introduced was first missed after it had left.
-    missed: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -95,15 +91,9 @@ impl Courier {
 
     /// Whether `count` signals of `peer` have come in all, with their puts. Fails if they never will.
     pub(crate) fn has_brought(&self, peer: usize, count: u64) -> Result<bool, Fault> {
-        let State { senders, missed, .. } = &mut *self.state();
-        match senders.get(&peer) {
+        match self.state().senders.get(&peer) {
             Some(Account { signals, .. }) if *signals >= count => Ok(true),
             Some(Account { end, .. }) => end.clone().map_or(Ok(false), Err),
-            None if self.0.monitor.has_departed(peer)
-                && missed.get_or_insert_with(Instant::now).elapsed() > GRACE =>
-            {
-                Err(Fault::Departed { peer })
-            }
             None => Ok(false),
         }
     }
@@ -153,7 +143,11 @@ impl Courier {
         let Label { window, offset, bytes, signals } = *line.label;
         let room = if bytes > 0 && line.window.is_none() {
             let gone = || {
-                broken(line.peer, "it has put data in a window that is deregistered here".into())
+                let why = "it has put data in a window that is deregistered here";
+                let fault = broken(line.peer, why.into());
+                // The sender would wait for ever for room in its socket.
+                self.0.monitor.record(fault.clone());
+                fault
             };
             let lent = line.window.insert(loans.in_window(window, offset, bytes).ok_or_else(gone)?);
             Span {

@@ -35,16 +35,21 @@ impl Journey {
 /// The plans of all ranks, with a journey for each chunk.
 pub(super) fn plans(job: &Job<'_>, journeys: &[Journey]) -> Vec<Plan> {
     let ranks = job.wiring.ranks();
-    let mut team = Team { job, steps: vec![Vec::new(); ranks], cells: vec![0; ranks] };
+    let mut annexed = vec![0; ranks];
+    for (from, to) in journeys.iter().flat_map(Journey::hops) {
+        annexed[to] += usize::from(job.wiring.is_annexed(from, to));
+    }
+    let annexed = annexed.into_iter().fold(0, usize::max);
+    let mut team = Team { job, steps: vec![Vec::new(); ranks], cells: vec![[annexed, 0]; ranks] };
     for (chunk, journey) in journeys.iter().enumerate() {
         let finished = team.gather(chunk, journey);
         team.spread(finished, journey);
     }
     let stages = team.steps.iter().flatten().fold(0, |stages, step| stages.max(step.stage + 1));
-    let cells = team.cells.into_iter().fold(0, usize::max);
+    let cells = team.cells.into_iter().flatten().fold(0, usize::max);
     let plan = |mut steps: Vec<Step>| {
         steps.sort_by_key(|step| step.stage);
-        Plan::local(job.cut, stages, cells, steps)
+        Plan { annexed, ..Plan::local(job.cut, stages, cells, steps) }
     };
     team.steps.into_iter().map(plan).collect()
 }
@@ -53,8 +58,8 @@ struct Team<'a> {
     job: &'a Job<'a>,
     /// By rank.
     steps: Vec<Vec<Step>>,
-    /// By rank. Each hop has a cell of its own at the receiver.
-    cells: Vec<usize>,
+    /// By rank, the next cell in scratch and in the annex. Each hop has its own at the receiver.
+    cells: Vec<[usize; 2]>,
 }
 
 impl Team<'_> {
@@ -85,7 +90,7 @@ impl Team<'_> {
     /// Takes the result of `step` along `path`, and returns the cell where it ends.
     fn carry(&mut self, mut step: Step, path: &[usize]) -> Place {
         for (from, to) in hops(path) {
-            let next = self.send(&mut step, to);
+            let next = self.send(&mut step, (from, to));
             self.steps[from].push(std::mem::replace(&mut step, next));
         }
         step.sources[0]
@@ -96,7 +101,7 @@ impl Team<'_> {
         let mut holders = vec![None; self.steps.len()];
         holders[journey.origin] = Some(finished);
         for &(from, to) in &journey.onward {
-            holders[to] = holders[from].as_mut().map(|step| self.send(step, to));
+            holders[to] = holders[from].as_mut().map(|step| self.send(step, (from, to)));
         }
         for (rank, step) in holders.into_iter().enumerate() {
             let output = match collective {
@@ -110,10 +115,11 @@ impl Team<'_> {
         }
     }
 
-    /// Makes `step` write to a new cell of `rank`, and returns the step that reads it there.
-    fn send(&mut self, step: &mut Step, rank: usize) -> Step {
-        let cell = Place::Cell { rank, index: self.cells[rank] };
-        self.cells[rank] += 1;
+    /// Makes `step` write to a new cell of the receiver, and returns the step that reads it there.
+    fn send(&mut self, step: &mut Step, (from, to): Hop) -> Step {
+        let next = &mut self.cells[to][usize::from(self.job.wiring.is_annexed(from, to))];
+        let cell = Place::Cell { rank: to, index: *next };
+        *next += 1;
         step.targets.push(cell);
         Step::copy(step.stage + 1, step.chunk, cell)
     }

@@ -1,8 +1,10 @@
 //! Algorithms that are fitted to the links of one node, where not every pair has its own.
 
+mod detours;
 mod journey;
 mod router;
 
+pub(crate) use self::detours::{Detours, Leg};
 use self::journey::{Journey, Parts};
 use self::router::Router;
 use crate::Collective::{self, *};

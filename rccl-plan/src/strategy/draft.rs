@@ -3,6 +3,8 @@
 //! Both ends of a link must list its tiles in one order. They do, because every rank writes the
 //! chunks in the same order, and sorting by stage keeps it.
 
+use super::relay::Relay;
+use crate::routed::Detours;
 use crate::{Cluster, Cut, Op, Place, Plan, Step};
 
 /// What every rank's plan has in common. Its counts are bounds, which need no other rank's steps.
@@ -33,6 +35,7 @@ pub(super) struct Draft<'a> {
     cluster: &'a Cluster,
     pub(super) rank: usize,
     shape: Shape,
+    relay: Option<Relay<'a>>,
     /// By page, the cells that [`Self::keep`] has used.
     kept: Vec<usize>,
     steps: Vec<Step>,
@@ -40,14 +43,22 @@ pub(super) struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     pub(super) fn new(cluster: &'a Cluster, rank: usize, shape: Shape) -> Self {
-        Self { cluster, rank, shape, kept: vec![0; shape.interval], steps: Vec::new() }
+        Self { cluster, rank, shape, relay: None, kept: vec![0; shape.interval], steps: Vec::new() }
+    }
+
+    /// Makes folds and spreads follow `detours`, for `slots` chunks of each owner in a page.
+    pub(super) fn follow(&mut self, detours: &'a Detours, slots: usize) {
+        (self.shape.posted, self.shape.shown) = (0, 0);
+        self.relay = Some(Relay { detours, slots, first_cell: self.shape.kept });
     }
 
     pub(super) fn finish(mut self) -> Plan {
         let Shape { cut, stages, interval, message_tiles, kept, .. } = self.shape;
-        let (cells, greeting) = (self.first_kept() + kept, self.cluster.greeting(self.rank));
+        let cells = self.relay.map_or(self.first_kept() + kept, |relay| relay.cells());
+        let annexed = self.relay.map_or(0, |relay| relay.annexed());
+        let greeting = self.cluster.greeting(self.rank);
         self.steps.sort_by_key(|step| step.stage);
-        Plan { cut, stages, interval, cells, message_tiles, greeting, steps: self.steps }
+        Plan { cut, stages, interval, cells, annexed, message_tiles, greeting, steps: self.steps }
     }
 
     /// Adds `step`, unless nothing needs its result.
@@ -96,6 +107,9 @@ impl<'a> Draft<'a> {
     /// Brings the node's parts of a chunk together. The owner gets the step that folds them in
     /// `stage`, still without a target.
     pub(super) fn fold(&mut self, share: Share, stage: usize) -> Option<Step> {
+        if let Some(relay) = self.relay {
+            return relay.fold(self, share, stage);
+        }
         let Share { chunk, owner, slot } = share;
         if owner != self.rank {
             let inbox = self.post(self.rank, owner, slot);
@@ -112,9 +126,10 @@ impl<'a> Draft<'a> {
 
     /// Hands a finished chunk to the node. The owner has it from `step`, which runs in `stage`.
     pub(super) fn spread(&mut self, share: Share, stage: usize, step: Option<Step>) {
-        match step {
-            Some(step) => self.show(step, share.slot, self.node()),
-            None => self.collect(share, stage + 1),
+        match (self.relay, step) {
+            (Some(relay), step) => relay.spread(self, share, stage, step),
+            (None, Some(step)) => self.show(step, share.slot, self.node()),
+            (None, None) => self.collect(share, stage + 1),
         }
     }
 
@@ -127,16 +142,21 @@ impl<'a> Draft<'a> {
         self.cluster.nodes.around(self.rank)
     }
 
+    /// The place of `rank` in its team.
+    pub(super) fn seat(&self, rank: usize) -> usize {
+        self.cluster.teams.place(rank)
+    }
+
     pub(super) fn input(&self, chunk: usize) -> Place {
-        Place::Input { rank: self.cluster.teams.place(self.rank), chunk }
+        Place::Input { rank: self.seat(self.rank), chunk }
     }
 
     pub(super) fn output(&self, chunk: usize) -> Place {
-        Place::Output { rank: self.cluster.teams.place(self.rank), chunk }
+        Place::Output { rank: self.seat(self.rank), chunk }
     }
 
     fn cell(&self, rank: usize, index: usize) -> Place {
-        Place::Cell { rank: self.cluster.teams.place(rank), index }
+        Place::Cell { rank: self.seat(rank), index }
     }
 
     fn first_shown(&self) -> usize {

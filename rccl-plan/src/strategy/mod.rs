@@ -6,6 +6,7 @@
 mod direct;
 mod doubling;
 mod draft;
+mod relay;
 mod span;
 mod trees;
 
@@ -23,11 +24,14 @@ pub enum Strategy {
     Tree,
     /// Each chunk has a tree with another root, so each level halves the traffic: the fewest bytes.
     Halving,
+    /// Halving, with routes over the links of a node where not every pair of GPUs has its own.
+    Relay,
 }
 
 impl Strategy {
     /// Every strategy, indexed by its discriminant.
-    pub const ALL: [Self; 4] = [Self::Direct, Self::Doubling, Self::Tree, Self::Halving];
+    pub const ALL: [Self; 5] =
+        [Self::Direct, Self::Doubling, Self::Tree, Self::Halving, Self::Relay];
 
     /// Whether it has plans for this collective. Some strategy has, if the cluster has links.
     pub fn serves(self, cluster: &Cluster, collective: Collective) -> bool {
@@ -38,6 +42,7 @@ impl Strategy {
                 (Self::Direct, AllReduce) => nodes == 1,
                 (Self::Doubling, AllReduce) => (2..=doubling::MAX_NODES).contains(&nodes),
                 (Self::Tree, Reduce | Broadcast) | (Self::Halving, _) => true,
+                (Self::Relay, _) => cluster.detours(collective).is_some(),
                 _ => false,
             }
     }
@@ -55,7 +60,11 @@ impl Strategy {
             (Self::Direct, _) => direct::exchange(cluster, collective, rank, root),
             (Self::Doubling, _) => doubling::all_reduce(cluster, rank),
             (Self::Tree, _) => trees::Forest::single(cluster, collective, root).plan(rank),
-            (Self::Halving, _) => trees::Forest::widest(cluster, collective, root).plan(rank),
+            (Self::Halving, _) => trees::Forest::widest(cluster, collective, root, None).plan(rank),
+            (Self::Relay, _) => {
+                trees::Forest::widest(cluster, collective, root, cluster.detours(collective))
+                    .plan(rank)
+            }
         })
     }
 }

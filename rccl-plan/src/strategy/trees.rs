@@ -12,6 +12,7 @@ use std::iter::successors;
 use super::draft::{Draft, Shape, Share};
 use super::span::{Fork, Span};
 use crate::Collective::{self, *};
+use crate::routed::Detours;
 use crate::{Cluster, Cut, Op, Place, Plan, Step};
 
 /// More homes in a wave would shrink the tiles, and hardly the traffic.
@@ -31,6 +32,7 @@ pub(super) struct Forest<'a> {
     rails: usize,
     /// The homes in a wave, a power of two.
     homes: usize,
+    detours: Option<&'a Detours>,
 }
 
 /// A chunk, and the way that it takes.
@@ -46,14 +48,21 @@ struct Route {
 
 impl<'a> Forest<'a> {
     pub(super) const fn single(cluster: &'a Cluster, collective: Collective, root: usize) -> Self {
-        Self { cluster, collective, root, is_single: true, rails: 1, homes: 1 }
+        Self { cluster, collective, root, is_single: true, rails: 1, homes: 1, detours: None }
     }
 
     /// As many rails, and then as many homes, as fit in a page.
-    pub(super) fn widest(cluster: &'a Cluster, collective: Collective, root: usize) -> Self {
-        let narrowest = Self { is_single: false, ..Self::single(cluster, collective, root) };
+    pub(super) fn widest(
+        cluster: &'a Cluster,
+        collective: Collective,
+        root: usize,
+        detours: Option<&'a Detours>,
+    ) -> Self {
+        let narrowest =
+            Self { is_single: false, detours, ..Self::single(cluster, collective, root) };
         let halves = |from: usize| successors(Some(from), |&n| (n > 1).then(|| n.div_ceil(2)));
-        let homes = halves(MAX_HOMES.min(1 << narrowest.tree().levels()));
+        let turns = detours.map_or(1, Detours::turns).next_power_of_two();
+        let homes = halves((1 << narrowest.tree().levels()).clamp(turns, MAX_HOMES));
         halves(cluster.nodes.smallest)
             .flat_map(|rails| homes.clone().map(move |homes| Self { rails, homes, ..narrowest }))
             .find(|forest| forest.most_words() <= Plan::PAGE_WORDS)
@@ -63,7 +72,8 @@ impl<'a> Forest<'a> {
     pub(super) fn plan(self, rank: usize) -> Plan {
         let node = self.cluster.nodes.group(rank);
         let seat = node - usize::from(self.skipped().is_some_and(|skipped| node > skipped));
-        let draft = Draft::new(self.cluster, rank, self.shape());
+        let mut draft = Draft::new(self.cluster, rank, self.shape());
+        self.detours.inspect(|detours| draft.follow(detours, self.homes));
         let mut walk = Walk { forest: self, draft, node, seat, path: self.tree().path(seat) };
         (0..self.waves()).flat_map(|wave| self.routes(wave)).for_each(|route| walk.follow(route));
         walk.draft.finish()
@@ -128,10 +138,15 @@ impl<'a> Forest<'a> {
         self.owner(seat + usize::from(self.skipped().is_some_and(|node| seat >= node)), route)
     }
 
+    /// The stages that a tile takes to its owner within a node, and from it.
+    fn pooling(&self) -> [usize; 2] {
+        self.detours.map_or([self.cluster.pooling(); 2], |detours| detours.stages)
+    }
+
     /// The stage of the top of the first wave's trees.
     fn top(&self) -> usize {
         match self.skipped() {
-            _ if self.collective.reduces() => self.cluster.pooling() + self.tree().levels(),
+            _ if self.collective.reduces() => self.pooling()[0] + self.tree().levels(),
             Some(_) => self.cluster.pooling() + usize::from(self.cluster.nodes.len() > 1),
             None => self.cluster.greeting_round(),
         }
@@ -150,7 +165,7 @@ impl<'a> Forest<'a> {
         let Self { cluster, collective, homes, .. } = *self;
         let (waves, climbs, descends) = (self.waves(), collective.reduces(), self.descends());
         let below_top = match collective {
-            _ if descends => self.tree().levels() + cluster.pooling(),
+            _ if descends => self.tree().levels() + self.pooling()[1],
             Reduce if !self.is_single => usize::from(self.relays()) + cluster.pooling(),
             _ => 0,
         };
@@ -175,11 +190,12 @@ impl<'a> Forest<'a> {
         let Self { cluster, collective, rails, homes, .. } = *self;
         let (ranks, hosted) = (cluster.nodes.largest, self.tree().most_hosted(homes));
         // A copy for each chunk that another rank of the node owns.
-        let copies = 3 * if ranks > cluster.nodes.smallest.min(rails) { rails } else { rails - 1 };
+        let others = if ranks > cluster.nodes.smallest.min(rails) { rails } else { rails - 1 };
+        let (copies, legs) = self.detours.map_or((3 * others, 0), |it| (0, homes * it.words));
         let audience = if cluster.has_split_node() { ranks } else { 1 };
         let climb = homes * (copies + ranks + 5) + 7 * hosted;
         let hand_out = homes * (copies + audience + 4);
-        match collective {
+        legs + match collective {
             ReduceScatter => climb,
             Reduce => climb + hand_out,
             AllReduce => climb + hand_out + 5 * hosted,
@@ -220,7 +236,7 @@ impl Walk<'_> {
         };
         match at_top {
             _ if forest.descends() && share.owner != rank => {
-                self.draft.collect(share, top + self.path.len() + 1);
+                self.draft.spread(share, top + self.path.len(), None);
             }
             _ if forest.descends() => self.descend(route, share, at_top),
             _ if route.anchor.is_none() => self.deliver(route, share, at_top),
@@ -258,7 +274,7 @@ impl Walk<'_> {
                 step = Step::copy(step.stage + 1, chunk, self.draft.keep(step));
             }
         }
-        self.draft.show(step, share.slot, self.draft.node());
+        self.draft.spread(share, step.stage, Some(step));
     }
 
     /// Takes a reduced shard from its home to the root, through the owner in the root's node.

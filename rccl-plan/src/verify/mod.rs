@@ -64,7 +64,7 @@ impl Claim<'_> {
 
     fn check_form(&self, rank: usize, plan: &Plan, first: &Plan) -> Result<(), &'static str> {
         let require = |holds: bool, what| holds.then_some(()).ok_or(what);
-        let shape = |plan: &Plan| (plan.cut, plan.stages, plan.interval, plan.cells);
+        let shape = |plan: &Plan| (plan.cut, plan.stages, plan.interval, plan.cells, plan.annexed);
         let same = shape(plan) == shape(first) && plan.message_tiles == first.message_tiles;
         require(same, "its shape differs from that of rank 0")?;
         require(plan.greeting == self.cluster.greeting(rank), "it greets in its own way")?;

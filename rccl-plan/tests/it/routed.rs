@@ -6,18 +6,20 @@ use std::path::Path;
 
 use rccl_device::DataType::{self, Bf16, F32, I32};
 use rccl_device::Reduction::{self, Average, Max, Sum};
-use rccl_plan::Collective::AllReduce;
+use rccl_plan::Collective::{AllGather, AllReduce, ReduceScatter};
 use rccl_plan::{
-    Algorithm, Claim, Cluster, Collective, Fabric, Machine, Offer, Order, Signature, Way, Wiring,
+    Algorithm, Claim, Cluster, Collective, Fabric, Machine, Menu, Network, Offer, Order, Place,
+    Signature, Strategy, Way, Wiring,
 };
 use rccl_topo::{Description, Settings, Shape, Topology};
 
+use crate::across::plans;
 use crate::claim;
 
 const GPU: Machine = Machine { fabric: Fabric::Mesh, barrier: 4e-6, memory: 1.5e12, link: 0.0 };
 
 /// GPUs under two PCIe 4 switches, with a link of 36 GB/s between those that are `linked`.
-fn machine(gpus: usize, linked: impl Fn(usize, usize) -> bool) -> Wiring {
+fn topology(gpus: usize, linked: impl Fn(usize, usize) -> bool) -> Topology {
     let pci = |bus: usize, class| {
         format!(
             r#"<pci busid="0000:{bus:02x}:00.0" class="{class}" link_speed="16 GT/s" link_width="16">"#
@@ -40,7 +42,11 @@ fn machine(gpus: usize, linked: impl Fn(usize, usize) -> bool) -> Wiring {
         xml += "</pci>";
     }
     let description: Description = (xml + "</cpu></system>").parse().unwrap();
-    Wiring::new(&Topology::new(&description, &Settings::default()).unwrap()).unwrap()
+    Topology::new(&description, &Settings::default()).unwrap()
+}
+
+fn machine(gpus: usize, linked: impl Fn(usize, usize) -> bool) -> Wiring {
+    Wiring::new(&topology(gpus, linked)).unwrap()
 }
 
 fn cube(a: usize, b: usize) -> bool {
@@ -114,46 +120,106 @@ fn two_shots_fill_a_full_mesh() {
     assert_eq!((way, bandwidth.round()), (Way::Plain(Algorithm::TwoShot), 7.0 * 36.0));
 }
 
-/// With `--nocapture`, prints the table in `docs/algorithms.md`.
 #[test]
-fn real_machines_keep_up_with_the_rings_that_upstream_finds() {
+fn only_p2p_peers_use_an_annex() {
+    let near = |a: usize, b: usize| a / 4 == b / 4;
+    let wiring = Wiring::restricted(&topology(8, |_, _| false), near).unwrap();
+    prove(&wiring, "two sockets");
+    let cluster = Cluster::uniform(3, 8).wired(&wiring);
+    let within = Way::ROUTED.map(|way| way.plans(&wiring, AllReduce, 0).unwrap());
+    for plans in within.into_iter().chain(plans(Strategy::Relay, &cluster, AllReduce, 0)) {
+        let mut annexed = 0;
+        for (user, plan) in plans.iter().enumerate().take(8) {
+            for &place in
+                plan.steps.iter().flat_map(|step| step.sources.iter().chain(&step.targets))
+            {
+                if matches!(place, Place::Cell { index, .. } if index < plan.annexed) {
+                    assert!(near(user, place.rank()), "rank {user} uses {place:?}");
+                    annexed += 1;
+                }
+            }
+        }
+        assert!(annexed > 0);
+    }
+}
+
+#[test]
+fn relays_across_nodes_are_proved_and_serve_only_large_calls() {
+    let ring = |gpus: usize| machine(gpus, move |a, b| [1, gpus - 1].contains(&a.abs_diff(b)));
+    for (wiring, nodes) in
+        [(ring(5), 2), (ring(5), 3), (ring(16), 2), (ring(8), 5), (machine(8, cube), 11)]
+    {
+        let ranks = wiring.ranks();
+        let interleaved = Vec::from_iter((0..nodes * ranks).map(|rank| (rank % nodes, ())));
+        for cluster in [Cluster::uniform(nodes, ranks), Cluster::new(&interleaved)] {
+            let cluster = cluster.wired(&wiring);
+            for collective in [AllReduce, ReduceScatter, AllGather] {
+                let plans = plans(Strategy::Relay, &cluster, collective, 0).unwrap();
+                assert_eq!(claim(&cluster, collective, 0, true).verify(&plans), Ok(()));
+                let menu = Menu::new(&cluster, collective, &GPU, &Network::RDMA);
+                let is_relayed = [8, 1 << 30].map(|bytes| menu.choose(bytes) == Strategy::Relay);
+                assert_eq!(is_relayed, [false, true], "{collective:?} on {nodes} x {ranks}");
+            }
+        }
+    }
+}
+
+/// Each real machine's file and graph, and the total of the rings that upstream finds for `nodes`.
+fn real_machines(nodes: &str) -> Option<Vec<(String, Topology, f64)>> {
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/topologies");
     let Ok(table) = std::fs::read_to_string(corpus.join("expected/search.tsv")) else {
         // Written past the harness, which would hide it for a test that passes.
-        return io::stderr().write_all(b"not run: ../shared/topologies is missing\n").unwrap();
+        io::stderr().write_all(b"not run: ../shared/topologies is missing\n").unwrap();
+        return None;
     };
     let rows = table.lines().map(|line| Vec::from_iter(line.split('\t')));
-    let searched = rows.filter(|row| row[1] == "1" && row[2] != "on" && row[3] == "ring");
-    let (mut need_rings, mut need_p2p) = (Vec::new(), Vec::new());
-    for row in searched.filter(|row| row[9] != "LOC") {
-        let (file, upstream) = (row[0], row[8].parse::<f64>().unwrap());
-        let description = Description::load(corpus.join(file)).unwrap();
-        let model = |p2p_level| {
-            let mut settings = Settings::default();
-            settings.set("NCCL_P2P_LEVEL", p2p_level).unwrap();
-            let topology = Topology::new(&description, &settings).unwrap();
-            let wiring = Wiring::new(&topology).unwrap();
-            prove(&wiring, file);
-            let results = [(Bf16, false), (F32, false), (Bf16, true)]
-                .map(|(datatype, rings)| all_reduce(&wiring, (datatype, Sum), rings));
-            let cells = results.map(|(way, bandwidth)| format!("{bandwidth:.1} {way:?}"));
-            println!("| {file} {p2p_level} | {upstream} | {} |", cells.join(" | "));
-            let [fixed, _, rings] = results.map(|(_, bandwidth)| bandwidth);
-            if topology.shape() == Shape::FullMesh {
-                let [first, others @ ..] = topology.gpus() else { unreachable!() };
-                let links: f64 = others.iter().map(|gpu| topology.gpu_path(first, gpu).bw).sum();
-                assert!(fixed >= 0.95 * links, "{file}");
-            }
-            (fixed >= 0.7 * upstream, rings >= 0.7 * upstream)
-        };
-        match model("") {
-            (true, _) => {}
-            (false, true) => need_rings.push(file),
-            (false, false) => need_p2p.push((file, model("SYS").0)),
+    let searched = rows.filter(|row| row[1] == nodes && row[2] != "on" && row[3] == "ring");
+    let machine = |row: Vec<&str>| {
+        let description = Description::load(corpus.join(row[0])).unwrap();
+        let topology = Topology::new(&description, &Settings::default()).unwrap();
+        (row[0].to_owned(), topology, row[8].parse().unwrap())
+    };
+    Some(searched.filter(|row| row[9] != "LOC").map(machine).collect())
+}
+
+const SIXTEEN_GPUS: [&str; 2] = ["rccl/topo_16p1h.xml", "rccl/topo_4p4h.xml"];
+
+/// With `--nocapture`, prints the table in `docs/algorithms.md`.
+#[test]
+fn real_machines_keep_up_with_the_rings_that_upstream_finds() {
+    let Some(machines) = real_machines("1") else { return };
+    let mut need_rings = Vec::new();
+    for (file, topology, upstream) in machines {
+        let wiring = Wiring::new(&topology).unwrap();
+        prove(&wiring, &file);
+        let results = [(Bf16, false), (F32, false), (Bf16, true)]
+            .map(|(datatype, rings)| all_reduce(&wiring, (datatype, Sum), rings));
+        let cells = results.map(|(way, bandwidth)| format!("{bandwidth:.1} {way:?}"));
+        println!("| {file} | {upstream} | {} |", cells.join(" | "));
+        let [fixed, _, rings] = results.map(|(_, bandwidth)| bandwidth);
+        if topology.shape() == Shape::FullMesh {
+            let [first, others @ ..] = topology.gpus() else { unreachable!() };
+            let links: f64 = others.iter().map(|gpu| topology.gpu_path(first, gpu).bw).sum();
+            assert!(fixed >= 0.95 * links, "{file}");
         }
+        assert!(rings >= 0.7 * upstream, "{file}");
+        need_rings.extend((fixed < 0.7 * upstream).then_some(file));
     }
-    assert_eq!(need_rings, ["rccl/topo_16p1h.xml", "rccl/topo_4p4h.xml"]);
-    // One pair without P2P sends all traffic through host memory, which misses the mark on these.
-    let intel = ["4p2h", "4p2h_1", "8p_pcie", "8p_pcie_1"].map(|it| format!("rccl/topo_{it}.xml"));
-    assert_eq!(need_p2p, intel.each_ref().map(|file| (file.as_str(), true)));
+    assert_eq!(need_rings, SIXTEEN_GPUS);
+}
+
+#[test]
+fn pairs_of_real_machines_keep_up_too() {
+    let Some(machines) = real_machines("2") else { return };
+    let mut behind = Vec::new();
+    for (file, topology, upstream) in machines {
+        let wiring = Wiring::new(&topology).unwrap();
+        let cluster = Cluster::uniform(2, wiring.ranks()).wired(&wiring);
+        let way = Menu::new(&cluster, AllReduce, &GPU, &wiring.network().unwrap()).choose(1 << 34);
+        let per_byte =
+            wiring.estimate_across(&GPU, way, &cluster, AllReduce).unwrap().cost.per_byte;
+        let bandwidth = (2.0 - 1.0 / wiring.ranks() as f64) / per_byte / 1e9;
+        behind.extend((bandwidth < 0.7 * upstream).then_some(file));
+    }
+    assert_eq!(behind, SIXTEEN_GPUS);
 }

@@ -19,6 +19,7 @@ pub(super) fn tests() -> Vec<Test> {
         test!(puts_cross_nodes).ranks([3]),
         test!(a_put_across_nodes_needs_no_call_of_its_target).ranks([2]),
         test!(a_wait_across_nodes_names_a_rank_that_has_left).ranks([2]),
+        test!(a_put_across_nodes_to_a_lost_window_fails_both_ranks).ranks([2]),
     ];
     let within = [
         test!(a_signal_brings_every_put_before_it).ranks([1, 3]),
@@ -228,6 +229,21 @@ fn a_wait_names_a_rank_that_has_left(rank: &Rank) {
 fn a_wait_across_nodes_names_a_rank_that_has_left(rank: &Rank) {
     let _node = set("NCCL_HOSTID", format!("node-{}", rank.index));
     a_wait_names_a_rank_that_has_left(rank);
+}
+
+/// The put is more than the sockets hold, and its target waits for no signal.
+fn a_put_across_nodes_to_a_lost_window_fails_both_ranks(rank: &Rank) {
+    let _node = set("NCCL_HOSTID", format!("node-{}", rank.index));
+    let comm = rank.world();
+    let stage = Some(Stage::new(rank, &comm)).filter(|_| rank.index == 0);
+    rank.barrier();
+    if let Some(stage) = &stage {
+        let put = || stage.try_put(stage.arena.at(0), ARENA, 1, (stage.window.raw, 0), [0; 3]);
+        while put() == Code::SUCCESS {}
+    }
+    rank.barrier();
+    assert_ne!(comm.async_error(), Code::SUCCESS);
+    assert!(last_error().contains("a window that is deregistered"), "{}", last_error());
 }
 
 fn a_bad_put_or_wait_is_refused(rank: &Rank) {

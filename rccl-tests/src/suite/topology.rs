@@ -3,20 +3,24 @@
 use std::fs;
 
 use crate::case::{Call, Case, check};
-use crate::harness::{Rank, Test, test};
+use crate::harness::{Layout, Rank, Test, test};
 use crate::reference::{Op, Type};
 use crate::system::process::set;
-use crate::system::{Comm, last_error};
+use crate::system::{Comm, Log, last_error};
 
 pub(super) fn tests() -> Vec<Test> {
-    vec![
+    let files = [
         test!(NewProcesses, an_odd_topology_file_is_passed_over_or_named).ranks([2]),
         test!(a_dumped_topology_can_be_read_again).ranks([2]).in_one_node(),
-        test!(NewProcesses, plans_for_a_pcie_tree_give_the_same_bits)
-            .ranks([6])
-            .needs_gpu()
-            .in_one_node(),
-    ]
+    ];
+    let routes = [
+        test!(NewProcesses, routes_over_a_pcie_tree_give_the_same_bits).ranks([6]).in_one_node(),
+        test!(NewProcesses, routes_between_p2p_islands_give_the_same_bits).ranks([6]).in_one_node(),
+        test!(NewProcesses, routes_in_two_nodes_give_the_same_bits)
+            .ranks([8])
+            .layout(Layout::Fours),
+    ];
+    files.into_iter().chain(routes.map(Test::needs_gpu)).collect()
 }
 
 fn all_reduce(rank: &Rank, comm: &Comm) {
@@ -71,11 +75,26 @@ fn a_dumped_topology_can_be_read_again(rank: &Rank) {
     assert_eq!(words(&first), words(&second));
 }
 
-/// Narrow links above two switches make the planner relay, chain and use rings.
-fn plans_for_a_pcie_tree_give_the_same_bits(rank: &Rank) {
+fn routes_over_a_pcie_tree_give_the_same_bits(rank: &Rank) {
+    under_narrow_switches(rank, 3, "SYS");
+}
+
+fn routes_between_p2p_islands_give_the_same_bits(rank: &Rank) {
+    under_narrow_switches(rank, 3, "PXB");
+}
+
+fn routes_in_two_nodes_give_the_same_bits(rank: &Rank) {
+    under_narrow_switches(rank, 2, "SYS");
+    under_narrow_switches(rank, 2, "PXB");
+}
+
+/// Narrow links above switches of `width` GPUs make the planner relay, chain and use rings.
+fn under_narrow_switches(rank: &Rank, width: usize, p2p_level: &str) {
     let [dump, tree] = ["dump.xml", "tree.xml"].map(|name| rank.folder.join(name));
-    let _dump = set("NCCL_TOPO_DUMP_FILE", &dump);
-    drop(rank.world());
+    {
+        let _one_node = [set("NCCL_TOPO_DUMP_FILE", &dump), set("NCCL_HOSTID", "all")];
+        drop(rank.world());
+    }
     rank.barrier();
     let dump = fs::read_to_string(dump).expect("a dump");
     let devices = dump.split("<pci ").filter(|element| element.contains("<gpu "));
@@ -89,22 +108,20 @@ fn plans_for_a_pcie_tree_give_the_same_bits(rank: &Rank) {
         let below = String::from_iter(below.iter().map(|id| pci(id, "0x038000", 2, "")));
         pci(&format!("ffff:0{index}:00.0"), "0x060400", 1, &below)
     };
-    let switches = String::from_iter(gpus.chunks(3).enumerate().map(switch));
+    let switches = String::from_iter(gpus.chunks(width).enumerate().map(switch));
     if rank.index == 0 {
         let text = format!("<system version=\"2\"><cpu numaid=\"0\">{switches}</cpu></system>");
         fs::write(&tree, text).unwrap();
     }
 
-    let log = rank.folder.join(format!("rank-{}.log", rank.index));
-    let _log = [
-        set("NCCL_DEBUG", "INFO"),
-        set("NCCL_DEBUG_SUBSYS", "GRAPH"),
-        set("NCCL_DEBUG_FILE", &log),
-    ];
-    let _tree = [set("NCCL_TOPO_FILE", &tree), set("NCCL_P2P_LEVEL", "SYS")];
-    let comm = rank.world();
-    let is_fitted = fs::read_to_string(log).expect("the log").contains("plans are fitted");
-    assert_eq!(is_fitted, gpus.len() == rank.size, "only ranks that share a GPU have no links");
+    let log = Log::start(&rank.folder, "GRAPH,INIT");
+    let _tree = [set("NCCL_TOPO_FILE", &tree), set("NCCL_P2P_LEVEL", p2p_level)];
+    rank.barrier();
+    let (comm, news) = (rank.world(), log.news());
+    // Ranks that share a GPU have no links.
+    let has_links = gpus.len() == rank.size;
+    assert_eq!(news.contains("plans are fitted"), has_links, "{news}");
+    assert_eq!(news.contains("take P2P between"), has_links && p2p_level == "PXB", "{news}");
     for call in Call::REDUCTIONS.into_iter().chain([Call::Broadcast, Call::AllGather]) {
         for (seed, dtype) in [Type::Bf16, Type::F32, Type::I32].into_iter().enumerate() {
             let case = Case::of_bytes(call, dtype, 3 << 19, rank.size).varied(seed, rank.size);

@@ -5,14 +5,13 @@ use std::sync::Arc;
 use rccl_bootstrap::Session;
 use rccl_device::link::Dialer;
 use rccl_device::{Gpu, Region};
-use rccl_plan::{Algorithm, Cluster, Fabric, Machine, Menu, Network, Signature, Wiring as Links};
-use rccl_topo::Topology;
+use rccl_plan::{Algorithm, Cluster, Machine, Menu, Network, Signature, Wiring as Links};
 use rccl_transport_p2p::{Beacon, PeerMemory};
 use {rccl_exec_gpu as gpu, rccl_exec_host as host};
 
 use super::team::Team;
-use super::topology::{self, FABRICS};
-use super::{Introduction, Phase, Rank, Roster, card};
+use super::terms::Terms;
+use super::{Introduction, Phase, Rank, Roster};
 use crate::error::ensure;
 use crate::executor::Executor;
 use crate::raw::Task;
@@ -113,14 +112,19 @@ impl Rank {
             roster.seats.iter().map(|seat| seat.card.first_sequence).fold(0, u64::max);
         let topology = self.survey(roster)?;
         let team = Team::form(self, roster, session, topology.as_ref())?;
-        let cluster = Arc::new(team.cluster()?);
+        let place = self.device.gpu.zip(topology.as_ref());
+        let proposal = place.map(|place| Terms::propose(self, roster, &team, place)).transpose()?;
+        let (terms, links) = proposal.unzip();
+        let (cluster, terms) = team.cluster(terms)?;
+        let terms = terms.into_iter().flatten().reduce(Terms::and);
+        let links = links.flatten().filter(|_| terms.is_some_and(|terms| terms.share_links()));
+        let cluster = Arc::new(links.iter().fold(cluster, Cluster::wired));
         let uplink = cluster.has_links().then(|| self.open_uplink(roster, session)).transpose()?;
         let network = uplink.as_ref().map_or(Network::TCP, |uplink| uplink.model);
         let dialer = uplink.map(|uplink| Arc::new(uplink) as _);
-        let wirer =
-            Wirer { rank: self, roster, session, team, cluster, dialer, network, first_sequence };
-        let (mut executor, wiring) = match self.device.gpu.zip(topology) {
-            Some((gpu, topology)) => wirer.for_gpu(gpu, &topology)?,
+        let wirer = Wirer { rank: self, session, team, cluster, dialer, network, first_sequence };
+        let (mut executor, wiring) = match self.device.gpu.zip(terms) {
+            Some((gpu, terms)) => wirer.for_gpu(gpu, terms, links)?,
             None => wirer.for_host()?,
         };
         self.memory.serve(&mut *executor);
@@ -147,7 +151,6 @@ impl Rank {
 /// What an executor of either kind is made from.
 struct Wirer<'a> {
     rank: &'a Rank,
-    roster: &'a Roster,
     session: &'a Session,
     team: Team<'a>,
     cluster: Arc<Cluster>,
@@ -158,67 +161,45 @@ struct Wirer<'a> {
 }
 
 impl Wirer<'_> {
-    fn for_gpu(mut self, gpu: &'static Gpu, topology: &Topology) -> Result<Wired> {
-        let Self { rank, roster, first_sequence, .. } = self;
-        let sharers = Vec::from_iter(roster.sharers(rank.index));
-        if sharers.len() > 1 && sharers[0] == rank.index && !rank.settings.sharing_expected {
-            tracing::warn!(
-                target: "INIT",
-                "{rank}: ranks {sharers:?} share GPU {}; set NCCL_MULTI_RANK_GPU_ENABLE=1 if that is meant",
-                rank.device.bus_id()
-            );
-        }
-        let wanted = rank.config.max_blocks.map(usize::from);
-        let blocks = gpu::block_limit(gpu, sharers.len(), wanted)?;
-        let fabric = match self.team.obstacle {
-            _ if sharers.len() > 1 => Fabric::Memory,
-            Some(_) => Fabric::Switch,
-            None => topology::fabric(topology),
-        };
-        let place = FABRICS.iter().position(|&listed| listed == fabric).expect("all are listed");
-        let terms: Vec<(usize, usize)> =
-            card::decode_all(self.session.all_gather(&card::encode(&(blocks, place)))?)?;
-        let fabric = FABRICS[terms.iter().map(|&(_, place)| place).fold(place, usize::max)];
+    fn for_gpu(mut self, gpu: &'static Gpu, terms: Terms, links: Option<Links>) -> Result<Wired> {
+        let (rank, fabric) = (self.rank, terms.fabric());
         tracing::info!(target: "GRAPH", "{rank}: algorithms are chosen for the fabric {fabric:?}");
-        let (links, reducing_rings) = self.agree_on_links(topology, fabric)?;
         let options = gpu::Options {
-            rank: self.team.members.partition_point(|&member| member < rank.index),
+            rank: self.team.seat(),
             ranks: self.team.members.len(),
             has_links: self.cluster.has_links(),
-            max_blocks: terms.iter().map(|&(blocks, _)| blocks).fold(blocks, usize::min),
+            max_blocks: terms.blocks,
             fabric,
-            reducing_rings,
-            first_sequence,
+            reducing_rings: terms.reducing_rings,
+            first_sequence: self.first_sequence,
             order_graphs: rank.settings.order_graphs,
         };
-        let (transport, scratch) = self.team.scratch(gpu::scratch_bytes(&options))?;
-        let on_device = scratch.first().filter(|_| transport != Shm.name());
-        let bytes = on_device.map_or(0, Region::bytes);
-        let links = links.filter(|links| links.is_via_host() != (transport == P2p.name()));
+        let (transport, regions) = self.team.scratch(gpu::scratch_bytes(&options))?;
+        let links = links.filter(|links| match self.cluster.has_links() {
+            true => self.cluster.is_wired(),
+            false => links.is_via_host() != (transport == P2p.name()),
+        });
         if links.is_some() {
             tracing::info!(target: "GRAPH", "{rank}: plans are fitted to the machine's links");
         }
+        let annexes = match links.as_ref().zip(gpu::annex_bytes(&options)) {
+            Some((links, bytes)) if links.has_annex() => self.team.annexes(links, bytes)?,
+            _ => Vec::new(),
+        };
+        let on_device = regions.first().filter(|_| transport != Shm.name());
+        let bytes = on_device.or(annexes.iter().flatten().next()).map_or(0, Region::bytes);
+        let scratch = gpu::Scratch { regions, annexes };
         let uplink = self.dialer.take().map(|dialer| {
             let (rank, cluster, network) = (rank.index, self.cluster.clone(), self.network);
             gpu::Uplink { rank, cluster, dialer, network }
         });
         let mut executor = gpu::Executor::new(gpu, &options, links.as_ref(), scratch, uplink)?;
-        let can_have_windows = transport == P2p.name() && !self.cluster.has_links();
-        if let Some(engine) = rank.copy_engine(gpu, self.session, can_have_windows)? {
+        let is_p2p = transport == P2p.name();
+        if let Some(engine) = rank.copy_engine(gpu, self.session, &self.cluster, is_p2p)? {
             executor.use_copy_engines(engine);
         }
         let bytes = bytes + executor.device_bytes();
         Ok((Box::new(executor), self.wiring(transport, bytes, gpu::machine(fabric))))
-    }
-
-    /// The links to fit plans to, if all ranks see the same, and whether all allow reducing rings.
-    fn agree_on_links(&self, topology: &Topology, fabric: Fabric) -> Result<(Option<Links>, bool)> {
-        let is_one_team = !self.cluster.has_links();
-        let links = Links::new(topology).ok().filter(|_| is_one_team && fabric != Fabric::Memory);
-        let own = links.as_ref().map(Links::fingerprint);
-        let views = self.team.gather(&(own, self.rank.settings.reducing_rings))?;
-        let is_agreed = views.iter().all(|view| view.0 == own);
-        Ok((links.filter(|_| is_agreed), views.iter().all(|view| view.1)))
     }
 
     fn for_host(self) -> Result<Wired> {

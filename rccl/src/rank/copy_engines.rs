@@ -4,18 +4,20 @@ use rccl_bootstrap::Session;
 use rccl_ce::{Engine, Facts, POLICY_ZERO, board_bytes, gate};
 use rccl_device::gpu::Runtime;
 use rccl_device::{Gpu, Host};
+use rccl_plan::Cluster;
 
 use super::{Rank, card};
 use crate::Result;
 use crate::transport::{self, Shm};
 
 impl Rank {
-    /// This rank's engine, if every rank passes the gate and all `can_have_windows` with each other.
+    /// This rank's engine, if every rank passes the gate and all are one team that `is_p2p`.
     pub(super) fn copy_engine(
         &self,
         gpu: &'static Gpu,
         session: &Session,
-        can_have_windows: bool,
+        cluster: &Cluster,
+        is_p2p: bool,
     ) -> Result<Option<Engine>> {
         let runtime = Runtime::open(self.device.backend())?;
         let own_policy = if self.config.copy_engines { POLICY_ZERO } else { 0 };
@@ -28,15 +30,19 @@ impl Rank {
             cumem_enable: self.settings.cumem_enable,
         };
         let objection = match gate(&facts, true) {
-            Ok(()) if can_have_windows => None,
+            Ok(()) if is_p2p && !cluster.has_links() => None,
             Ok(()) => Some("the GPUs are not all connected via P2P".to_owned()),
             Err(refusal) => Some(refusal.to_string()),
         };
-        let objections: Vec<Option<String>> =
-            card::decode_all(session.all_gather(&card::encode(&objection))?)?;
-        if let Some((rank, why)) =
-            objections.iter().enumerate().find_map(|(rank, why)| Some((rank, why.as_ref()?)))
-        {
+        // With links every rank objects, so a large job need not ask.
+        let first = if cluster.has_links() {
+            objection.map(|why| (self.index, why))
+        } else {
+            let all: Vec<Option<String>> =
+                card::decode_all(session.all_gather(&card::encode(&objection))?)?;
+            all.into_iter().enumerate().find_map(|(rank, why)| Some((rank, why?)))
+        };
+        if let Some((rank, why)) = first {
             if facts.cta_policy & POLICY_ZERO != 0 {
                 tracing::info!(target: "INIT", "{self}: copy engines are not used: on rank {rank}, {why}");
             }

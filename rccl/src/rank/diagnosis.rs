@@ -72,7 +72,7 @@ impl Rank {
         if lock(&self.call_timeout).is_some_and(|limit| span >= limit) {
             self.fail(failure!(
                 Timeout,
-                "timed out after {seconds:.1} s: {wait}; see what keeps that rank, or raise RCCL_TIMEOUT"
+                "timed out after {seconds:.1} s: {wait}; see what keeps that rank, or raise RCCL_TIMEOUT or the timeout that the program sets"
             ));
         } else if is_news {
             tracing::error!(target: "COLL", "{self}: stalled for {seconds:.1} s: {wait}");

@@ -18,6 +18,7 @@ mod memory;
 mod network;
 mod roster;
 mod team;
+mod terms;
 mod topology;
 
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -81,8 +82,11 @@ impl Rank {
     ///
     /// One with a bad setting or device still goes to the meeting, so that all learn why it fails.
     fn new(index: usize, size: usize, mut config: Config) -> Result<(Arc<Self>, Introduction)> {
-        let settings = Settings::read();
+        let mut settings = Settings::read();
         settings.announce();
+        if let Some(limit) = config.timeout {
+            (settings.bootstrap.init_timeout, settings.call_timeout) = (limit, Some(limit));
+        }
         let device = settings.check().and_then(|()| config.device.map_or_else(Device::current, Ok));
         config.non_blocking = settings.blocking.map_or(config.non_blocking, |blocking| !blocking);
         config.max_blocks = settings.max_blocks.or(config.max_blocks);

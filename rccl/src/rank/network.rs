@@ -4,7 +4,7 @@ use rccl_bootstrap::Session;
 use rccl_device::Device;
 use rccl_device::fifo::Fifo;
 use rccl_device::link::{self, Dialer, Receiver, Route, Sender};
-use rccl_plan::Network;
+use rccl_plan::{Network, Wiring};
 use rccl_topo::{CrossNic, JobPort, Topology};
 use rccl_transport_net::{self as net, Endpoint, Link, Nic};
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ struct Door {
     address: Vec<u8>,
     /// For lanes 0, 1, ... up to where they repeat: a place in its endpoint's list of NICs.
     rails: Vec<u32>,
+    /// What RDMA can carry for one GPU of its node and for all, in bytes a second, if that is known.
+    rates: Option<[u64; 2]>,
 }
 
 /// Every rank's door, and this rank's endpoint.
@@ -48,14 +50,17 @@ impl Rank {
             secret: session.secret().expect("a session of several ranks has a secret"),
             timeout: self.settings.bootstrap.init_timeout,
         };
-        let network = self.find_network(&options)?;
+        let network = self.find_network(&options, session)?;
         let pool = Vec::from_iter(network.nics().iter().enumerate().map(job_port));
         let topology = self.device.gpu.map(|_| self.topology(roster, pool.clone())).transpose()?;
         let Choice { nics, rails } = self.choose_nics(roster, pool.len(), topology.as_ref());
         let used = Vec::from_iter(rails.iter().map(|&rail| &*pool[nics[rail]].name)).join(", ");
         tracing::info!(target: "INIT", "{self}: connected via NET/{} on {used}", network.name());
 
-        let model = if network.is_rdma() { Network::RDMA } else { Network::TCP };
+        let usual = if network.is_rdma() { Network::RDMA } else { Network::TCP };
+        let rated = topology.as_ref().filter(|_| network.is_rdma());
+        let rated = rated.and_then(|topology| Wiring::new(topology).ok()?.network());
+        let rates = rated.map(|it| [it.rank_bandwidth, it.node_bandwidth].map(|rate| rate as u64));
         let endpoint = Endpoint::open(&options, network, &nics)?;
         let gpu_direct = self
             .device
@@ -63,21 +68,27 @@ impl Rank {
             .zip(topology.as_ref())
             .map(|(gpu, topology)| GpuDirect::probe(self, gpu, topology, &endpoint, &nics));
         let rails = rails.into_iter().map(|rail| rail as u32).collect();
-        let door = card::encode(&Door { address: endpoint.address(), rails });
+        let door = card::encode(&Door { address: endpoint.address(), rails, rates });
         let doors: Vec<Door> = card::decode_all(session.all_gather(&door)?)?;
         // Ranks on different networks would also choose different plans, so they fail here.
         for (peer, door) in doors.iter().enumerate().filter(|&(peer, _)| peer != self.index) {
             endpoint.check_peer(peer as u32, &door.address)?;
         }
+        let slowest = doors.iter().filter_map(|door| door.rates).min_by_key(|&[_, node]| node);
+        let model = slowest.map_or(usual, |[rank, node]| Network {
+            rank_bandwidth: rank as f64,
+            node_bandwidth: node as f64,
+            ..usual
+        });
         let gpu_direct = gpu_direct.unwrap_or_default();
         Ok(Uplink { rank: self.index, endpoint, doors, gpu_direct, model })
     }
 
-    fn find_network(&self, options: &net::Options) -> Result<net::Network> {
+    fn find_network(&self, options: &net::Options, session: &Session) -> Result<net::Network> {
         let mut settings = self.settings.network.clone();
         settings.network = settings.network.or_else(|| self.config.network.clone());
         settings.verbs.traffic_class = settings.verbs.traffic_class.or(self.config.traffic_class);
-        Ok(net::Network::find(options, &settings, &self.settings.bootstrap.data_interfaces()?)?)
+        Ok(net::Network::find(options, &settings, &session.data_interfaces()?)?)
     }
 
     /// A GPU uses the NICs that are nearest to it. Ranks on the host share out all of their node's,

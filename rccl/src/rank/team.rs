@@ -3,7 +3,7 @@
 use rccl_bootstrap::Session;
 use rccl_device::Region;
 use rccl_device::gpu::Runtime;
-use rccl_plan::Cluster;
+use rccl_plan::{Cluster, Wiring};
 use rccl_topo::Topology;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,6 +17,9 @@ use crate::transport::{self, P2p, Shm, Transport};
 /// A transport's name, and the scratch that it serves.
 pub(super) type Connected = (&'static str, Vec<Region>);
 
+/// A rank's first obstacle to P2P, and its row of [`Team::reach`].
+type View = (Option<String>, Vec<bool>);
+
 /// This rank's team.
 pub(super) struct Team<'a> {
     rank: &'a Rank,
@@ -26,6 +29,8 @@ pub(super) struct Team<'a> {
     pub(super) members: Vec<usize>,
     /// Why they keep out of each other's own memory.
     pub(super) obstacle: Option<String>,
+    /// By member, and rank of the node: whether the first one's runtime and settings allow P2P.
+    pub(super) reach: Vec<Vec<bool>>,
 }
 
 impl<'a> Team<'a> {
@@ -37,21 +42,22 @@ impl<'a> Team<'a> {
         topology: Option<&Topology>,
     ) -> Result<Self> {
         let (node, own) = (roster.node(rank.index), rank.index);
-        let mut team = Self { rank, roster, session, members: Vec::new(), obstacle: None };
-        let obstacle = card::encode(&team.p2p_obstacle(topology)?);
-        let mut obstacles = Vec::new();
-        for (&peer, parcel) in node.iter().zip(session.exchange_local(node, &obstacle, &[])?) {
+        let (members, obstacle, reach) = Default::default();
+        let mut team = Self { rank, roster, session, members, obstacle, reach };
+        let view = card::encode(&team.p2p_view(topology)?);
+        for (&peer, parcel) in node.iter().zip(session.exchange_local(node, &view, &[])?) {
             match parcel {
                 Err(rccl_bootstrap::Error::NoDescriptorPassing(why)) => {
                     tracing::info!(target: "INIT", "{rank}: takes the network, because {why}");
                 }
                 parcel => {
+                    let (obstacle, reach) = card::decode::<View>(peer, &parcel?.bytes)?;
                     team.members.push(peer);
-                    obstacles.push(card::decode::<Option<String>>(peer, &parcel?.bytes)?);
+                    team.reach.push(reach);
+                    team.obstacle = team.obstacle.or(obstacle);
                 }
             }
         }
-        team.obstacle = obstacles.into_iter().flatten().next();
         if let (Some(obstacle), Some(peer)) = (&team.obstacle, team.bars_shm())
             && team.members.len() > 1
         {
@@ -64,10 +70,15 @@ impl<'a> Team<'a> {
         Ok(team)
     }
 
-    /// Every rank's node and team, found together with all of them.
-    pub(super) fn cluster(&self) -> Result<Cluster> {
-        let leaders = self.session.all_gather(&card::encode(&self.members[0]))?;
-        let cluster = self.roster.cluster(&card::decode_all(leaders)?);
+    /// Every rank's node and team, found together with all of them, and every rank's `own`.
+    pub(super) fn cluster<T: Serialize + DeserializeOwned>(
+        &self,
+        own: T,
+    ) -> Result<(Cluster, Vec<T>)> {
+        let all = self.session.all_gather(&card::encode(&(self.members[0], own)))?;
+        let (leaders, all): (Vec<usize>, _) =
+            card::decode_all::<(usize, T)>(all)?.into_iter().unzip();
+        let cluster = self.roster.cluster(&leaders);
         if cluster.team(self.rank.index) != self.members {
             return Err(failure!(
                 System,
@@ -75,7 +86,12 @@ impl<'a> Team<'a> {
                  NCCL_P2P_DISABLE=1 and NCCL_SHM_DISABLE=1 to use the network"
             ));
         }
-        Ok(cluster)
+        Ok((cluster, all))
+    }
+
+    /// This rank's place among the members.
+    pub(super) fn seat(&self) -> usize {
+        self.members.partition_point(|&member| member < self.rank.index)
     }
 
     /// Every member's `own`, in order.
@@ -122,6 +138,22 @@ impl<'a> Team<'a> {
         Ok((Shm.name(), scratch))
     }
 
+    /// By seat, `bytes` of GPU memory of this rank and its P2P peers. Empty if any member fails.
+    pub(super) fn annexes(&self, links: &Wiring, bytes: usize) -> Result<Vec<Option<Region>>> {
+        let (rank, seats) = (self.rank, 0..self.members.len());
+        let is_near = |&seat: &usize| links.is_annexed(self.seat(), seat);
+        let near = Vec::from_iter(seats.clone().filter(is_near).map(|seat| self.members[seat]));
+        let regions = transport::share(&P2p, self.session, &near, rank.device.memory(), bytes)?;
+        let objections = self.gather(&regions.as_ref().err().map(ToString::to_string))?;
+        if let Some(error) = objections.into_iter().flatten().next() {
+            tracing::warn!(target: "INIT", "{rank}: takes the slower SHM for all, as P2P failed: {error}");
+            return Ok(Vec::new());
+        }
+        tracing::info!(target: "INIT", "{rank}: large collectives take P2P between ranks {near:?}");
+        let mut regions = regions?.into_iter();
+        Ok(seats.map(|seat| is_near(&seat).then(|| regions.next()).flatten()).collect())
+    }
+
     fn share(&self, transport: &dyn Transport, bytes: usize) -> Result<transport::Scratch> {
         transport::share(transport, self.session, &self.members, self.rank.device.memory(), bytes)
     }
@@ -131,25 +163,24 @@ impl<'a> Team<'a> {
         self.members.iter().copied().find(|&rank| self.roster.seats[rank].card.shm_disabled)
     }
 
-    /// Why this rank cannot reach its node's own memory, as far as can be told without trying.
-    fn p2p_obstacle(&self, topology: Option<&Topology>) -> Result<Option<String>> {
+    /// How far this rank reaches its node's own memory, as far as can be told without trying.
+    fn p2p_view(&self, topology: Option<&Topology>) -> Result<View> {
         let Rank { index, device, settings, .. } = self.rank;
+        let node = self.roster.node(*index);
         if settings.p2p_disabled {
-            return Ok(Some(format!("rank {index} has NCCL_P2P_DISABLE=1")));
+            let why = format!("rank {index} has NCCL_P2P_DISABLE=1");
+            return Ok((Some(why), vec![false; node.len()]));
         }
-        let Some(topology) = topology else { return Ok(None) };
-        if let Some(why) = topology::p2p_obstacle(topology, *index) {
-            return Ok(Some(why));
-        }
+        let Some(topology) = topology else { return Ok(View::default()) };
         let runtime = Runtime::open(device.backend())?;
-        for &peer in self.roster.node(*index) {
-            let bus_id = &self.roster.seats[peer].card.bus_id;
-            if let Some(why) = runtime.obstacle(device.index(), bus_id)? {
-                return Ok(Some(format!(
-                    "the GPU of rank {index} cannot reach that of rank {peer}: {why}"
-                )));
-            }
+        let (mut first, mut reach) = (topology::p2p_obstacle(topology, *index), Vec::new());
+        for &peer in node {
+            let why = runtime.obstacle(device.index(), &self.roster.seats[peer].card.bus_id)?;
+            reach.push(why.is_none());
+            first = first.or(why.map(|why| {
+                format!("the GPU of rank {index} cannot reach that of rank {peer}: {why}")
+            }));
         }
-        Ok(None)
+        Ok((first, reach))
     }
 }

@@ -61,7 +61,11 @@ impl Rank {
     }
 
     pub(crate) fn prepare_wait(&self, peer: usize, count: u64) -> Result<Signal> {
-        self.expect_signal_path(peer).map(|_| Signal::Wait { peer, count })
+        // A sender that leaves at once may never get its introduction out.
+        if !self.expect_signal_path(peer)? {
+            self.listen_to(peer);
+        }
+        Ok(Signal::Wait { peer, count })
     }
 
     /// Has the executor take what a rank of another team is about to send.
