@@ -150,13 +150,17 @@ def test_ranks_that_disagree_see_both_calls(pair):
     assert pair[0].get_async_error() != Result.Success
 
 
-def test_grow_and_shrink(pair, monkeypatch):
-    monkeypatch.setenv("RCCL_BACKEND", "host")
+def test_a_colour_is_not_cut_short(pair):
+    with pytest.raises(nccl.NcclInvalid, match="color is 4294967296"):
+        pair[0].split(2**32)
+
+
+def test_grow_and_shrink(pair):
     unique_id = pair[0].get_unique_id()
     three = together(
         lambda: pair[0].grow(3, unique_id),
         lambda: pair[1].grow(3),
-        lambda: nccl.Communicator().grow(3, unique_id, 2),
+        lambda: nccl.Communicator().grow(3, unique_id, 2, backend="host"),
     )
     assert sum_of_ranks(three) == [3, 3, 3]
     three[0].abort()

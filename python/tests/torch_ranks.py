@@ -3,11 +3,13 @@
 import os
 import time
 from datetime import timedelta
+from inspect import signature
 
 import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from rccl.torch._group import Group
 from torch import nn
 from torch.distributed import ReduceOp
 
@@ -249,6 +251,33 @@ def test_a_timeout_names_the_missing_rank_also_through_a_future(gloo):
             dist.all_reduce(torch.ones(1), group=group, async_op=True).get_future().wait()
     dist.barrier(gloo)
     dist.destroy_process_group(group)
+
+
+@pytest.mark.skipif(
+    "timeout" not in signature(dist.barrier).parameters, reason="needs PyTorch 2.13"
+)
+def test_a_barrier_has_a_timeout_of_its_own(gloo):
+    group = dist.new_group()
+    if RANK != 2:
+        with pytest.raises(RuntimeError, match=r"timed out .* rank 2 "):
+            dist.barrier(group, timeout=timedelta(seconds=0.3))
+    dist.barrier(gloo)
+    dist.destroy_process_group(group)
+
+
+def test_a_group_s_timeout_bounds_its_init():
+    store = dist.HashStore()
+    with pytest.raises(
+        dist.DistBackendError, match="rank 1 of 2 did not come to init within 300ms"
+    ):
+        Group(store, 0, 2, timedelta(seconds=0.3))
+
+
+def test_a_future_ends_after_its_group_has():
+    group = dist.new_group()
+    work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
+    dist.destroy_process_group(group)
+    assert work.get_future().wait()[0].item() == 3
 
 
 def test_destroying_a_group_ends_a_receive_that_nothing_meets():

@@ -33,14 +33,14 @@ impl ncclUniqueId {
 }
 
 /// Where a new handle goes, perhaps from another thread while the caller polls it.
-struct Destination(&'static AtomicPtr<c_void>);
+pub(crate) struct Destination(&'static AtomicPtr<c_void>);
 
 impl Destination {
     /// Stores NULL there.
     ///
     /// # Safety
     /// `place` is NULL, or can be written until the call that makes the handle is complete.
-    unsafe fn new(name: &str, place: *mut ncclComm_t) -> Result<Self> {
+    pub(crate) unsafe fn new(name: &str, place: *mut ncclComm_t) -> Result<Self> {
         read_log_settings();
         let place = present(name, NonNull::new(place))?;
         // SAFETY: the caller's contract; a handle is a pointer.
@@ -90,7 +90,7 @@ impl Drop for Newborn {
     }
 }
 
-fn join(
+pub(crate) fn join(
     destination: Destination,
     ids: &[ncclUniqueId],
     rank: c_int,

@@ -1,5 +1,5 @@
 //! What the Python package needs beyond the header: devices, streams and events for its stand-in
-//! for `cuda.core`, and two more calls. None is public: they change with that package.
+//! for `cuda.core`, and three more calls. None is public: they change with that package.
 //!
 //! A device is an index of the default back end.
 
@@ -13,8 +13,11 @@ use rccl::raw::runtime::{self, Event};
 use rccl::{Device, Fp8Format, Result, Status, Stream};
 
 use crate::boundary::{enter, invalid, ncclResult_t};
+use crate::config::{self, ncclConfig_t};
 use crate::convert::{BACKENDS, present, rcclBackend_t};
+use crate::group::member;
 use crate::handle::ncclComm_t;
+use crate::init::{Destination, join, ncclUniqueId};
 
 /// The GPU streams and events that were made here, by their runtime's handles.
 fn objects() -> MutexGuard<'static, BTreeMap<usize, Box<dyn Any + Send>>> {
@@ -110,10 +113,33 @@ extern "C" fn rcclPyRelease(handle: usize) -> ncclResult_t {
     })
 }
 
+/// Joins on the host, with one limit for that and for every call.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rcclPyCommInitHost(
+    comm: *mut ncclComm_t,
+    nranks: c_int,
+    id: ncclUniqueId,
+    rank: c_int,
+    config: *mut ncclConfig_t,
+    seconds: f64,
+) -> ncclResult_t {
+    member("rcclPyCommInitHost", || {
+        // SAFETY: as for ncclCommInitRankConfig.
+        let (destination, config) =
+            unsafe { (Destination::new("comm", comm)?, config::of_communicator(config)?) };
+        let config = config.unwrap_or_default().device(Device::HOST).timeout(limit(seconds)?);
+        join(destination, &[id], rank, nranks, Some(config))
+    })
+}
+
+fn limit(seconds: f64) -> Result<Duration> {
+    Duration::try_from_secs_f64(seconds).map_err(|error| invalid!("{error}"))
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn rcclPyCommSetTimeout(comm: ncclComm_t, seconds: f64) -> ncclResult_t {
     enter("rcclPyCommSetTimeout", || {
-        let limit = Duration::try_from_secs_f64(seconds).map_err(|error| invalid!("{error}"))?;
+        let limit = limit(seconds)?;
         comm.with(|comm| {
             comm.inner.set_timeout(Some(limit));
             Ok(())

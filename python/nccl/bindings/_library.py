@@ -96,6 +96,7 @@ SIGNATURES = {
     "ncclWinGetUserPtr": "ppp",
     "rcclCommBackend": "pp",
     "rcclCommInitRankBackend": "piIipi",
+    "rcclPyCommInitHost": "piIipd",
     "rcclPyCommSetTimeout": "pd",
     "rcclPyCommUsesFnuz": "pp",
     "rcclPyDefaultBackend": "p",

@@ -102,6 +102,9 @@ class Communicator(Calls):
     ) -> Communicator:
         """One communicator for each colour, ordered by key. Every rank calls it, and one without a
         colour gets a null communicator."""
+        for name, value in (("color", color or 0), ("key", key)):
+            if not -(2**31) <= value < 2**31:
+                raise NcclInvalid(f"{name} is {value}, which does not fit in 32 bits")
         options = _lower(config)
         return self._child(
             bindings.comm_split(self._live(), -1 if color is None else color, key, options)
@@ -129,17 +132,19 @@ class Communicator(Calls):
         unique_id: UniqueId | None = None,
         rank: int | None = None,
         config: NCCLConfig | None = None,
+        *,
+        backend: BackendName | None = None,
     ) -> Communicator:
         """A communicator of more ranks. Members give no rank, and at least one gives the id.
-        Newcomers call `Communicator().grow(nranks, unique_id, rank)`."""
+        Newcomers call `Communicator().grow(nranks, unique_id, rank)`, with `init`'s `backend`."""
         if self._comm and rank is not None:
             raise NcclInvalid("a member keeps its rank, so rank must be None")
-        if not self._comm and (rank is None or unique_id is None):
-            raise NcclInvalid("a newcomer needs unique_id and rank")
+        if not self._comm:
+            if rank is None or unique_id is None:
+                raise NcclInvalid("a newcomer needs unique_id and rank")
+            return self.init(nranks, rank, unique_id, config, backend=backend)
         raw_id, options = _raw_id(unique_id) if unique_id else None, _lower(config)
-        return self._child(
-            bindings.comm_grow(self._comm, nranks, raw_id, -1 if rank is None else rank, options)
-        )
+        return self._child(bindings.comm_grow(self._comm, nranks, raw_id, -1, options))
 
     def finalize(self) -> None:
         """Waits for the communicator's work, and raises if that failed."""

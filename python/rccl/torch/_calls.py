@@ -3,13 +3,16 @@
 import functools
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from ctypes import byref
 from datetime import timedelta
 from types import TracebackType
 
 import torch
 from nccl import bindings
-from nccl.bindings import Backend, Comm
+from nccl.bindings import Comm
 from nccl.bindings._library import lib
+from nccl.bindings._waits import wait
+from nccl.bindings.nccl import _new_comm
 from nccl.core.typing import BY_NAME, UINT8, NcclRedOp
 from torch import Tensor
 from torch.distributed import ReduceOp
@@ -38,10 +41,13 @@ _FOLDS: dict[object, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-def join(unique_id: bytes, rank: int, size: int, timeout: timedelta) -> Comm:
-    raw = bindings.UniqueId.from_buffer_copy(unique_id)
-    comm = bindings.comm_init_rank_backend(size, raw, rank, None, Backend.HOST)
-    set_timeout(comm, timeout)
+def join(
+    unique_id: bytes, rank: int, size: int, timeout: timedelta, name: str | None = None
+) -> Comm:
+    raw, comm = bindings.UniqueId.from_buffer_copy(unique_id), _new_comm()
+    config = bindings.Config(comm_name=name.encode()) if name else bindings.Config()
+    seconds = timeout.total_seconds()
+    wait((comm,), lib.rcclPyCommInitHost, byref(comm), size, raw, rank, byref(config), seconds)
     return comm
 
 

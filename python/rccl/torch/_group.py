@@ -166,7 +166,16 @@ class Group(_base()):  # type: ignore[misc]
         return self._run(lambda: self._calls.exchange(sent, received), [output], opts)
 
     def barrier(self, opts: Any = None) -> Work:
-        return self._run(self._meet, [], opts)
+        limit = getattr(opts, "timeout", timedelta())
+
+        def job() -> None:
+            _calls.set_timeout(self._calls.comm, limit)
+            try:
+                self._meet()
+            finally:
+                _calls.set_timeout(self._calls.comm, self._timeout)
+
+        return self._run(job if limit > timedelta() else self._meet, [], opts)
 
     # The names that these have in older releases.
     _allgather_base = all_gather_single
@@ -265,10 +274,10 @@ class Group(_base()):  # type: ignore[misc]
         with self._ends_lock:
             self._check_open()
             if (side, peer) not in self._ends:
-                comm = self._calls.comm
                 route = (self._rank, peer) if side == SENDER else (peer, self._rank)
-                key = f"rccl/{bindings.comm_query_properties(comm).comm_hash}/{route}"
-                self._ends[side, peer] = kind(comm, self._store, key, side, peer, self._timeout)
+                self._ends[side, peer] = kind(
+                    self._calls.comm, self._store, route, side, self._timeout
+                )
             return self._ends[side, peer]
 
     def _check_open(self) -> None:

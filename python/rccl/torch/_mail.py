@@ -38,13 +38,20 @@ class End:
     """One end of one direction."""
 
     def __init__(
-        self, parent: Comm, store: Any, key: str, side: int, peer: int, timeout: timedelta
+        self, parent: Comm, store: Any, route: tuple[int, int], side: int, timeout: timedelta
     ) -> None:
+        """`route` has the sender's rank and the receiver's."""
+        peer, key = (
+            route[1 - side],
+            f"rccl/{bindings.comm_query_properties(parent).comm_hash}/{route}",
+        )
         self.comm = Comm()
         self.timeout = timeout
         self.worker = Worker(f"rccl-rank-{peer}")
         self._parent, self._store, self._key = parent, store, key
         self._side, self._peer = side, peer
+        # The library's messages number the two ends, not the group's ranks.
+        self._name = "0 is rank {}, sending to 1, which is rank {}".format(*route)
         self._has_connected = False
 
     def _move(self, address: int, length: int) -> None:
@@ -72,7 +79,7 @@ class End:
             time.sleep(pause)
             pause = min(2 * pause, 0.05)
         unique_id = self._store.get(f"{self._key}/{SENDER}")
-        self.comm = _calls.join(unique_id, self._side, 2, self.timeout)
+        self.comm = _calls.join(unique_id, self._side, 2, self.timeout, self._name)
         self._has_connected = True
 
 

@@ -102,7 +102,7 @@ class Work(dist.Work):  # type: ignore[misc]
         ended: torch.futures.Future[None] = torch.futures.Future()
         # Only an error that a callback raises is also an error to PyTorch's C++.
         future = ended.then(lambda _: self.result())
-        if not self._outcome:
+        if not self._outcome or self._outcome.done():
             ended.set_result(None)
             return future
         # A callback may make a call and wait for its future. So the calls' thread runs no callback,
