@@ -50,9 +50,11 @@ impl Tuning {
             // The ranks share one memory's bandwidth, and one cache.
             Fabric::Memory => {
                 let blocks = (options.ranks * options.max_blocks).next_power_of_two();
+                // With a shorter tile for each peer, a round is mostly its barrier.
+                let least_slot = ((options.ranks - 1) * 16 * KIB).clamp(96 * KIB, 128 * KIB);
                 Self {
                     packet_bytes: 4096 * KIB / options.ranks,
-                    slot_bytes: (12_288 * KIB / blocks).clamp(96 * KIB, 512 * KIB),
+                    slot_bytes: (12_288 * KIB / blocks).clamp(least_slot, 512 * KIB),
                     ring_bytes: (16_384 * KIB / blocks).clamp(128 * KIB, 512 * KIB),
                     ..over_links
                 }

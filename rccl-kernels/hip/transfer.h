@@ -183,6 +183,9 @@ DEVICE void run_transfers(const TransferArgs& args) {
       }
     }
     if (!barrier_all(ok)) return end.give_up();
+    // A loan has nothing to copy, and its receiver need not wait while this block copies for others.
+    const bool lends = end.sends && end.lent;
+    if (lends) end.tell_peer(before);
     if (move_count) {
       deal_pieces(team.threads, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
         const Move& move = moves[task];
@@ -191,7 +194,7 @@ DEVICE void run_transfers(const TransferArgs& args) {
       release_barrier();
       if (thread_index() == 0) move_count = longest_move = 0;
     }
-    end.tell_peer(before);
+    if (!lends) end.tell_peer(before);
   }
   end.close();
 }

@@ -1,5 +1,6 @@
 //! Builds the stand-in for the HIP runtime, and runs the whole-system tests on it.
 
+use std::ffi::OsString;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -32,7 +33,7 @@ fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
             (USUAL, ""),
             (on(2, "6.2"), quick),
             (on(8, "7.0"), "every_spelling"),
-            (on(8, "7.14"), "topology::routes"),
+            (on(8, "7.14"), "--layouts node,fours topology::routes"),
             over_pcie,
             (USUAL, "--layouts tcp,last-apart every_spelling"),
             (USUAL, "--layouts pairs arithmetic::every_"),
@@ -76,7 +77,7 @@ pub(crate) fn test(sh: &Shell, tests: &Path, library: &Path, soak: bool) -> Resu
         let soak = (soak && test.ends_with("failures")).then_some("--soak");
         let test = test.split(' ');
         cmd!(sh, "cargo test --release --workspace {test...} -- {soak...}")
-            .env("LD_LIBRARY_PATH", folder())
+            .envs(environment())
             .run()?;
     }
     for (machine @ Machine { devices, rocm, chip, link }, selection) in matrix(soak) {
@@ -106,7 +107,12 @@ pub(crate) fn test_real_runtime(sh: &Shell, not_run: &mut Vec<String>) -> Result
 fn whole_system<'a>(sh: &'a Shell, tests: &Path, library: &Path, chip: &str) -> Cmd<'a> {
     let fnuz = (fp8_format(chip) == "fnuz").then_some("--fnuz");
     let run = cmd!(sh, "{tests} --library {library} --backend hip {fnuz...}");
-    run.env("LD_LIBRARY_PATH", folder()).env("STAND_IN_CHIP", chip)
+    run.envs(environment()).env("STAND_IN_CHIP", chip)
+}
+
+/// Its devices are not in sysfs, so without a level the host's CPU would decide about P2P.
+fn environment() -> [(&'static str, OsString); 2] {
+    [("LD_LIBRARY_PATH", folder().into()), ("NCCL_P2P_LEVEL", "SYS".into())]
 }
 
 /// A program with this in `LD_LIBRARY_PATH` finds the stand-in before any real runtime.

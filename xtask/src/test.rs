@@ -28,10 +28,8 @@ const SOAK_ACROSS_NODES: [&str; 3] = [
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 pub(crate) enum Part {
-    /// The header, the vendors' declarations, and each crate's own tests
+    /// The header, the vendors' declarations, and the crates' own tests, machine code included
     Crates,
-    /// The rules for the kernels' machine code
-    MachineCode,
     /// C and C++ programs that use target/dist
     Dist,
     /// The whole-system tests on the host
@@ -111,11 +109,8 @@ impl Run<'_> {
                 sh.cmd(target("release/examples/all_reduce")).run()?;
                 stand_in::test_real_runtime(sh, &mut self.not_run)?;
             }
-            Part::MachineCode | Part::StandIn if !has_kernels => {
-                self.skip(&format!("{part:?}: needs the GPU kernels; run `cargo xtask kernels`"));
-            }
-            Part::MachineCode => {
-                cmd!(sh, "cargo test --release --workspace --test machine_code").run()?;
+            Part::StandIn if !has_kernels => {
+                self.skip("the stand-in and the machine code: needs the GPU kernels; run `cargo xtask kernels`");
             }
             Part::Dist => {
                 let failures = dist_tests::run(sh, &mut self.not_run)?;

@@ -54,7 +54,7 @@ fn a_rank_that_does_not_finish_is_killed() {
 #[test]
 fn amd_gpus_pass_over_each_transport() {
     let Some(mut doctor) = on_stand_in("doctor") else { return };
-    let output = doctor.env("STAND_IN_ROCM", "6.4").output().unwrap();
+    let output = doctor.env("STAND_IN_ROCM", "6.4").env("NCCL_P2P_LEVEL", "SYS").output().unwrap();
     for line in [
         "HIP: ROCm 6.4, driver 60400000",
         "1: Stand-in for a GPU, gfx942, 0fed:a1:00.0, 20 compute units, FNUZ fp8",

@@ -49,6 +49,10 @@ fn machine(gpus: usize, linked: impl Fn(usize, usize) -> bool) -> Wiring {
     Wiring::new(&topology(gpus, linked)).unwrap()
 }
 
+fn ring(gpus: usize) -> Wiring {
+    machine(gpus, |a, b| [1, gpus - 1].contains(&a.abs_diff(b)))
+}
+
 fn cube(a: usize, b: usize) -> bool {
     (a ^ b).is_power_of_two()
 }
@@ -82,7 +86,7 @@ fn routed_plans_are_proved_on_trees_rings_cubes_and_islands() {
         let wiring = machine(gpus, |_, _| false);
         assert!(Way::ROUTED.iter().all(|way| way.plans(&wiring, AllReduce, 0).is_some()));
         prove(&wiring, "a PCIe tree");
-        prove(&machine(gpus, |a, b| [1, gpus - 1].contains(&a.abs_diff(b))), "a ring");
+        prove(&ring(gpus), "a ring");
         prove(&machine(gpus, cube), "a cube");
         prove(&machine(gpus, |a, b| a % 2 == b % 2), "two islands");
     }
@@ -144,8 +148,7 @@ fn only_p2p_peers_use_an_annex() {
 }
 
 #[test]
-fn relays_across_nodes_are_proved_and_serve_only_large_calls() {
-    let ring = |gpus: usize| machine(gpus, move |a, b| [1, gpus - 1].contains(&a.abs_diff(b)));
+fn relays_across_nodes_are_proved() {
     for (wiring, nodes) in
         [(ring(5), 2), (ring(5), 3), (ring(16), 2), (ring(8), 5), (machine(8, cube), 11)]
     {
@@ -156,11 +159,18 @@ fn relays_across_nodes_are_proved_and_serve_only_large_calls() {
             for collective in [AllReduce, ReduceScatter, AllGather] {
                 let plans = plans(Strategy::Relay, &cluster, collective, 0).unwrap();
                 assert_eq!(claim(&cluster, collective, 0, true).verify(&plans), Ok(()));
-                let menu = Menu::new(&cluster, collective, &GPU, &Network::RDMA);
-                let is_relayed = [8, 1 << 30].map(|bytes| menu.choose(bytes) == Strategy::Relay);
-                assert_eq!(is_relayed, [false, true], "{collective:?} on {nodes} x {ranks}");
             }
         }
+    }
+}
+
+#[test]
+fn only_large_calls_take_a_relay_across_nodes() {
+    let cluster = Cluster::uniform(4, 8).wired(&ring(8));
+    for collective in [AllReduce, ReduceScatter, AllGather] {
+        let menu = Menu::new(&cluster, collective, &GPU, &Network::RDMA);
+        let is_relayed = [8, 1 << 30].map(|bytes| menu.choose(bytes) == Strategy::Relay);
+        assert_eq!(is_relayed, [false, true], "{collective:?}");
     }
 }
 

@@ -120,7 +120,9 @@ impl Heap {
             let start = if memory == Memory::BeforeFence { own.len() - whole } else { 0 };
             (Rc::new(own), start)
         });
-        Buffer { allocation, guarded: start..start + whole, data: start + before, dtype, count }
+        // A guard is whole elements, also where the buffer starts within one.
+        let guarded = start + before % dtype.size()..start + whole;
+        Buffer { allocation, guarded, data: start + before, dtype, count }
     }
 }
 
