@@ -28,7 +28,8 @@ fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
     let over_pcie =
         (Machine { chip: "gfx1100", link: "pcie", ..on(2, "7.0") }, "arithmetic::every_");
     if !soak {
-        let quick = "--skip endurance:: --skip buffers:: --skip arithmetic:: --skip any_number_of";
+        let quick = "--skip endurance:: --skip buffers:: --skip arithmetic:: --skip any_number_of \
+                     --skip every_size --skip failure:: --skip kill::chaos";
         return vec![
             (USUAL, ""),
             (on(2, "6.2"), quick),

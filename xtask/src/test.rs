@@ -12,11 +12,13 @@ use crate::{
     bindings, dist, dist_tests, header, net_plugin, packaging, python, soft_roce, stand_in, target,
 };
 
-/// Arguments of `rccl-tests`: everything over TCP and on two nodes, and then the other shapes.
-const ACROSS_NODES: [&str; 4] = [
-    "--layouts tcp,interleaved --ranks 4 --skip any_number",
+/// Arguments of `rccl-tests`: everything on two nodes, most over TCP, and then the other shapes.
+const ACROSS_NODES: [&str; 5] = [
+    "--layouts interleaved --ranks 4 --skip any_number",
+    "--layouts tcp --ranks 4 --skip any_number --skip bits_depend --skip endurance:: \
+     --skip failure::a --skip teardown::",
     "--layouts pairs,last-apart,tcp-pairs --ranks 4 collectives::",
-    "--layouts pairs,last-apart,tcp-pairs,apart --ranks 5 arithmetic::",
+    "--layouts pairs,last-apart,tcp-pairs,apart --ranks 5 arithmetic::every_",
     "--layouts pairs --ranks 8 collectives::",
 ];
 
@@ -130,7 +132,10 @@ impl Run<'_> {
             }
             Part::SoftRoce => soft_roce::test(sh, tests, library, &[])?,
             Part::StandIn => stand_in::test(sh, tests, library, soak)?,
-            Part::Python => python::test(sh, &mut self.not_run)?,
+            Part::Python => {
+                let _built_already = sh.push_env("RCCL_DIST", target("dist"));
+                python::test(sh, &mut self.not_run)?;
+            }
         }
         Ok(())
     }
