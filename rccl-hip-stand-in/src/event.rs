@@ -49,7 +49,12 @@ entry! {
         undefined_if!(ours != theirs, "puts an event of device {ours} on a stream of device {theirs}");
         queues.events.get(event)?.mark = match queues.stream(stream)?.captured.clone() {
             Some(captured) => Mark::In(captured),
-            None => Mark::After(queues.end_of(stream)?),
+            None => {
+                // Part of the stream, so that whoever has waited for that finds the event reached.
+                let end = queues.end_of(stream)?;
+                queues.extend(stream, Arc::clone(&end))?;
+                Mark::After(end)
+            }
         };
         Ok(())
     }
