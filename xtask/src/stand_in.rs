@@ -30,8 +30,10 @@ fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
     if !soak {
         let quick = "--skip endurance:: --skip buffers:: --skip arithmetic:: --skip any_number_of \
                      --skip every_size --skip failure:: --skip kill::chaos";
+        let all_but_the_longest = "--skip every_alignment_works:: --skip every_size \
+                                   --skip endurance:: --skip abort_from_another_thread";
         return vec![
-            (USUAL, ""),
+            (USUAL, all_but_the_longest),
             (on(2, "6.2"), quick),
             (on(8, "7.0"), "every_spelling"),
             (on(8, "7.14"), "--layouts node,fours topology::routes"),

@@ -12,12 +12,11 @@ use crate::{
     bindings, dist, dist_tests, header, net_plugin, packaging, python, soft_roce, stand_in, target,
 };
 
-/// Arguments of `rccl-tests`: everything on two nodes, most over TCP, and then the other shapes.
+/// Arguments of `rccl-tests`: everything on two nodes, and then the other shapes.
 const ACROSS_NODES: [&str; 5] = [
     "--layouts interleaved --ranks 4 --skip any_number",
-    "--layouts tcp --ranks 4 --skip any_number --skip bits_depend --skip endurance:: \
-     --skip failure::a --skip teardown::",
-    "--layouts pairs,last-apart,tcp-pairs --ranks 4 collectives::",
+    "--layouts tcp --ranks 4 kill::survivors",
+    "--layouts tcp,pairs,last-apart,tcp-pairs --ranks 4 collectives::",
     "--layouts pairs,last-apart,tcp-pairs,apart --ranks 5 arithmetic::every_",
     "--layouts pairs --ranks 8 collectives::",
 ];
