@@ -55,6 +55,8 @@ fn an_absent_interface_is_named(rank: &Rank) {
 fn the_policy_sets_how_many_rails_carry_data(rank: &Rank) {
     const BYTES: usize = 12 * MIB;
     let rack = Rack::join(rank, 1);
+    // A GPU needs a block for each rail, and the stand-in's devices may get fewer by default.
+    let _blocks = set("NCCL_MAX_CTAS", (2 * RAILS).to_string());
     for (policy, rails) in [("MAX:1", 1), ("MAX:2", 2), ("ALL", RAILS)] {
         let _policy = set("NCCL_NETDEVS_POLICY", policy);
         let comm = rank.world();
