@@ -39,6 +39,7 @@ fn matrix(soak: bool) -> Vec<(Machine, &'static str)> {
             (on(8, "7.14"), "--layouts node,fours topology::routes"),
             over_pcie,
             (USUAL, "--layouts tcp,last-apart every_spelling"),
+            (USUAL, "--layouts last-apart any_call_may"),
             (USUAL, "--layouts pairs arithmetic::every_"),
             (USUAL, "--layouts pairs point_to_point::"),
             (USUAL, "--layouts pairs streams::every_"),

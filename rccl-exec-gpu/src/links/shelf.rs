@@ -57,8 +57,10 @@ impl Shelf {
         if let Some(free) = self.free.as_mut().filter(|free| bytes <= free.end - free.start) {
             return Ok(free.take(bytes));
         }
+        // A program's first page can be empty, and no runtime pins 0 bytes.
+        let board_bytes = bytes.max(1).next_multiple_of(BOARD_BYTES);
         // Shared, because a fork would otherwise move the parent off the pages that the GPU pinned.
-        let (memory, _) = Host.allocate_shared(bytes.next_multiple_of(BOARD_BYTES))?;
+        let (memory, _) = Host.allocate_shared(board_bytes)?;
         let pinned = gpu.map_host(memory.clone())?;
         let board = Spot { mapped: pinned.address() as u64, start: 0, end: memory.bytes(), memory };
         keep(pinned);

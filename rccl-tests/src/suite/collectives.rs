@@ -10,6 +10,7 @@ use crate::reference::{PERIOD, Type};
 pub(super) fn tests() -> Vec<Test> {
     vec![
         test!(every_spelling_works_at_every_root_and_placement),
+        test!(any_call_may_be_a_communicators_first),
         test!(copies_keep_every_type_intact),
         test!(every_size_is_exact),
         test!(large_messages_are_exact),
@@ -25,6 +26,13 @@ fn every_spelling_works_at_every_root_and_placement(rank: &Rank) {
                 check(rank, &comm, [1000, 0, 1, rank.size + 1, 40_001].map(case));
             }
         }
+    }
+}
+
+/// What a communicator sets up on first use must not depend on an earlier call.
+fn any_call_may_be_a_communicators_first(rank: &Rank) {
+    for case in tour(rank.size, &[8 * KIB, 400 * KIB]) {
+        check(rank, &rank.world(), [case]);
     }
 }
 
