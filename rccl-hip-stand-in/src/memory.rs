@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use crate::call::{Error, Objects, Out, Result, entry, new_handle, require, undefined_if};
 use crate::device::{self, Device};
+use crate::ipc::is_open_elsewhere;
 use crate::machine::MACHINE;
 use crate::pages::{self, Reservation};
 use crate::stream::{queues, synchronize_device};
@@ -133,7 +134,7 @@ entry! {
     fn hipFree(address: usize) {
         if address != 0 {
             let range = release(address, |kind| matches!(kind, Kind::Device { .. } | Kind::Managed))?;
-            let is_shared = matches!(range.kind, Kind::Device { file, .. } if file.try_lock().is_err());
+            let is_shared = matches!(range.kind, Kind::Device { file, .. } if is_open_elsewhere(&file));
             undefined_if!(is_shared, "frees memory that another process has open");
         }
         Ok(())
