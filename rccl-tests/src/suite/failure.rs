@@ -13,7 +13,7 @@ use crate::case::{Call, Case, Staged, attempt, check};
 use crate::harness::{Layout, Rank, Test, test};
 use crate::reference::{Image, Op, Type, hash};
 use crate::system::abi::{Code, Config};
-use crate::system::process::{limit, set};
+use crate::system::process::{limit, reserve_heap, set};
 use crate::system::{Census, Comm, Handle, Place, Stream, UniqueId, abort_in_time, group};
 
 pub(super) fn tests() -> Vec<Test> {
@@ -271,6 +271,7 @@ fn a_wrong_or_absent_rank_fails_init_for_all(rank: &Rank) {
 
 /// Rank 3 is allowed more and more, until the init succeeds.
 fn a_rank_out_of_resources_fails_init_for_all(rank: &Rank) {
+    reserve_heap();
     sum_works(rank, &Comm::init(1, UniqueId::new(), 0).expect("an init that loads everything"));
     for (resource, step) in [(Resource::As, 3 * MIB), (Resource::Nofile, short_or_soak(7, 1))] {
         for spare in (0..).step_by(step) {

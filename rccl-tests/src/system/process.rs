@@ -91,6 +91,15 @@ impl Drop for Limit {
     }
 }
 
+/// Keeps a limit on addresses from failing `malloc`, which ends the process in glibc and in Rust.
+/// A new thread would otherwise map a heap of its own.
+pub(crate) fn reserve_heap() {
+    // SAFETY: these only tune the allocator.
+    let accepted =
+        unsafe { [libc::mallopt(libc::M_ARENA_MAX, 1), libc::mallopt(libc::M_TOP_PAD, 32 << 20)] };
+    assert_eq!(accepted, [1; 2], "mallopt");
+}
+
 /// Covers `/dev/shm` with a new file system. The process has a mount namespace of its own.
 pub(crate) fn cover_dev_shm(flags: libc::c_ulong, options: &CStr) {
     let (kind, path) = (c"tmpfs".as_ptr(), c"/dev/shm".as_ptr());
