@@ -29,17 +29,17 @@ fn inode(file: &File) -> u64 {
     file.metadata().expect("fstat").ino()
 }
 
-/// Whether a living process has a handle to the owner's `file` open. If not, none can open it later.
+/// Whether a living process has a handle to the owner's `file` open. Locks it if nobody has.
 pub(crate) fn is_open_elsewhere(file: &File) -> bool {
     // A dying process loses its address space a moment before its locks.
     let lives = |process: &str| {
         fs::read_to_string(format!("/proc/{process}/statm")).is_ok_and(|it| !it.starts_with("0 "))
     };
+    let suffix = format!(":{}", inode(file));
     let holds = |lock: &str| {
         let mut fields = lock.split_whitespace().skip(4);
         let (process, place) = (fields.next(), fields.next());
-        place.is_some_and(|it| it.ends_with(&format!(":{}", inode(file))))
-            && process.is_some_and(lives)
+        place.is_some_and(|it| it.ends_with(&suffix)) && process.is_some_and(lives)
     };
     file.try_lock().is_err()
         && fs::read_to_string("/proc/locks").expect("procfs").lines().any(holds)
