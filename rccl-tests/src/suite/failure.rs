@@ -13,7 +13,7 @@ use crate::case::{Call, Case, Staged, attempt, check};
 use crate::harness::{Layout, Rank, Test, test};
 use crate::reference::{Image, Op, Type, hash};
 use crate::system::abi::{Code, Config};
-use crate::system::process::{limit, reserve_heap, set};
+use crate::system::process::{limit, lowest_free_descriptor, reserve_heap, set};
 use crate::system::{Census, Comm, Handle, Place, Stream, UniqueId, abort_in_time, group};
 
 pub(super) fn tests() -> Vec<Test> {
@@ -277,8 +277,7 @@ fn a_rank_out_of_resources_fails_init_for_all(rank: &Rank) {
         for spare in (0..).step_by(step) {
             let timeout = set("RCCL_TIMEOUT", short_or_soak("2", "5"));
             let now = Census::take(rank.device());
-            // The census counted a descriptor of its own.
-            let used = if step > MIB { now.virtual_bytes + MIB } else { now.descriptors - 1 };
+            let used = if step > MIB { now.virtual_bytes + MIB } else { lowest_free_descriptor() };
             let id = rank.id_from(0);
             rank.announce(format_args!("an init with {spare} to spare of {resource:?}"));
             let shortage = (rank.index == 3).then(|| limit(resource, used + spare));

@@ -2,6 +2,8 @@
 
 use std::env;
 use std::ffi::{CStr, OsStr, OsString};
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::process::{Command, id};
 use std::time::Duration;
 
@@ -89,6 +91,11 @@ impl Drop for Limit {
     fn drop(&mut self) {
         process::setrlimit(self.0, self.1).expect("restoring a limit");
     }
+}
+
+/// The limit under which nothing can be opened. It bounds descriptors' numbers, which have gaps.
+pub(crate) fn lowest_free_descriptor() -> usize {
+    File::open("/dev/null").expect("/dev/null").as_raw_fd() as usize
 }
 
 /// Keeps a limit on addresses from failing `malloc`, which ends the process in glibc and in Rust.

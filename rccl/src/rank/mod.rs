@@ -113,7 +113,7 @@ impl Rank {
             memory: Memory::default(),
             delivery: Mutex::new(()),
         });
-        watch::add(&rank)?;
+        watch::add(&rank).map_err(|error| rank.sign(error))?;
         let clerk = Clerk::new(&rank);
         let listener = Box::new(move |event| match event {
             Event::Letter { .. } => clerk.summon(),

@@ -50,12 +50,13 @@ impl<T> Task<T> {
         T: 'static,
     {
         let Self { rank, ticket, work } = self;
+        let owner = Arc::clone(&rank);
         let take_step = move || {
             ticket.wait_for_turn();
             let outcome = guarded(|| rank.unless_closed(work(&rank)?, deliver));
             outcome.inspect_err(|error| rank.keep(error))
         };
-        sync::spawn("rccl-task", take_step).map(Running)
+        sync::spawn("rccl-task", take_step).map(Running).map_err(|error| owner.sign(error))
     }
 }
 
