@@ -14,8 +14,8 @@ use crate::program::Program;
 pub const MACHINE: Machine =
     Machine { fabric: Fabric::Memory, barrier: 0.2e-6, memory: 40e9, link: f64::INFINITY };
 
-/// The host when the kernel does the reading, which pins each page first.
-const THROUGH_KERNEL: Machine = Machine { barrier: 2e-6, memory: 25e9, ..MACHINE };
+/// The host when the kernel does the reading. It pins each page first, and can only copy.
+const THROUGH_KERNEL: Machine = Machine { barrier: 2e-6, memory: 20e9, ..MACHINE };
 
 /// Finds a [`Program`] in its catalog.
 #[derive(Clone, Copy, Default)]
@@ -30,13 +30,21 @@ struct Candidate {
     keys: Vec<Option<Key>>,
 }
 
+/// The ways to run one collective in one team. The first is one-shot.
+#[derive(Default)]
+struct Candidates {
+    list: Vec<Candidate>,
+    /// No other beats the first on blocks shorter than this, whatever the reach.
+    undisputed_bytes: usize,
+}
+
 /// Filled on first use, because 64 ranks have thousands of plans and a job needs few of them.
 pub(crate) struct Catalog {
     rank: usize,
     pub(crate) cluster: Arc<Cluster>,
     programs: Vec<Program>,
     /// For one team.
-    candidates: [Vec<Candidate>; Collective::ALL.len()],
+    candidates: [Candidates; Collective::ALL.len()],
     /// For several.
     network: Network,
     menus: [Option<Menu>; Collective::ALL.len()],
@@ -66,17 +74,24 @@ impl Catalog {
     }
 
     /// The fastest plan, which is the same on every rank that passes the same arguments.
+    #[inline]
     pub(crate) fn choose(&mut self, signature: &Signature, reach: Reach, in_place: bool) -> Key {
+        let Candidates { list, undisputed_bytes } = &self.candidates[signature.collective as usize];
+        let known = (signature.bytes() < *undisputed_bytes).then(|| list[0].keys[signature.root]);
+        known.flatten().unwrap_or_else(|| self.compare(signature, reach, in_place))
+    }
+
+    fn compare(&mut self, signature: &Signature, reach: Reach, in_place: bool) -> Key {
         if self.cluster.has_links() {
             return self.choose_strategy(signature);
         }
         let Signature { collective, root, .. } = *signature;
         let candidates = &mut self.candidates[collective as usize];
-        if candidates.is_empty() {
-            *candidates = Candidate::all(collective, self.cluster.ranks());
+        if candidates.list.is_empty() {
+            *candidates = Candidates::new(Candidate::all(collective, self.cluster.ranks()));
         }
         let seconds = |candidate: &Candidate| candidate.cost.seconds(signature.bytes());
-        let best = (candidates.iter_mut())
+        let best = (candidates.list.iter_mut())
             .filter(|candidate| candidate.reach <= reach)
             .filter(|candidate| !in_place || candidate.algorithm.allows_in_place(collective))
             .min_by(|a, b| seconds(a).total_cmp(&seconds(b)))
@@ -102,6 +117,17 @@ impl Catalog {
     }
 }
 
+impl Candidates {
+    fn new(list: Vec<Candidate>) -> Self {
+        let first = list[0].cost;
+        let catches_up = |Cost { latency, per_byte }| {
+            ((latency - first.latency) / (first.per_byte - per_byte)) as usize
+        };
+        let rivals = list.iter().map(|rival| rival.cost).filter(|it| it.per_byte < first.per_byte);
+        Self { undisputed_bytes: rivals.map(catches_up).fold(usize::MAX, usize::min), list }
+    }
+}
+
 impl Candidate {
     #[cold]
     fn all(collective: Collective, ranks: usize) -> Vec<Self> {
@@ -124,12 +150,12 @@ impl Candidate {
 impl Catalog {
     /// Makes `algorithm` win wherever it may run.
     pub(crate) fn prefer(&mut self, algorithm: Algorithm) {
-        self.candidates =
-            Collective::ALL.map(|collective| Candidate::all(collective, self.cluster.ranks()));
-        for candidate in self.candidates.iter_mut().flatten() {
-            if candidate.algorithm == algorithm {
+        self.candidates = Collective::ALL.map(|collective| {
+            let mut list = Candidate::all(collective, self.cluster.ranks());
+            for candidate in list.iter_mut().filter(|candidate| candidate.algorithm == algorithm) {
                 candidate.cost = Cost { latency: 0.0, per_byte: 0.0 };
             }
-        }
+            Candidates::new(list)
+        });
     }
 }

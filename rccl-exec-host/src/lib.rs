@@ -7,6 +7,7 @@
 //! Ranks of one team meet in shared scratch memory. To other teams, the same thread drives links.
 
 mod catalog;
+mod claim;
 mod collectives;
 mod direct;
 mod links;
@@ -171,12 +172,27 @@ pub struct Batch<'a> {
 /// Every address in the work is valid host memory, of the length that its call or transfer implies.
 /// Buffers overlap only in the ways that those allow, and nothing else writes to them meanwhile.
 pub unsafe fn run(batches: &mut [Batch<'_>]) {
+    let mut patience = Patience::default();
+    // SAFETY: the caller's contract.
+    unsafe {
+        if let [only] = batches
+            && only.try_short(&mut patience)
+        {
+            return;
+        }
+        run_in_steps(batches, patience);
+    }
+}
+
+/// # Safety
+/// As for [`run`].
+#[inline(never)]
+unsafe fn run_in_steps(batches: &mut [Batch<'_>], mut patience: Patience) {
     batches.iter_mut().for_each(Batch::begin);
     let advance = |batches: &mut [Batch<'_>]| {
         // SAFETY: the caller's contract.
         batches.iter_mut().fold(false, |moved, batch| moved | unsafe { batch.advance() })
     };
-    let mut patience = Patience::default();
     while let Some(first) = batches.iter().position(Batch::is_unfinished) {
         let mut moved = advance(batches);
         if !moved && !patience.pause() {
@@ -204,6 +220,20 @@ pub unsafe fn run(batches: &mut [Batch<'_>]) {
 }
 
 impl Batch<'_> {
+    /// Says whether the work was one short collective, and is done.
+    ///
+    /// # Safety
+    /// As for [`run`].
+    #[inline]
+    unsafe fn try_short(&mut self, patience: &mut Patience) -> bool {
+        let Executor { scratch, monitor, collectives, .. } = &mut *self.executor;
+        let Work { calls: [call], transfers: [], copies: [], signals: [] } = self.work else {
+            return false;
+        };
+        // SAFETY: the caller's contract, and only a fault leaves a call unfinished.
+        monitor.is_sound() && unsafe { collectives.try_short(scratch, call, patience) }
+    }
+
     fn begin(&mut self) {
         let executor = &mut *self.executor;
         executor.call = 0;

@@ -68,6 +68,10 @@ impl Monitor {
         }
     }
 
+    pub(crate) fn is_sound(&self) -> bool {
+        !self.is_aborted() && self.0.fault.get().is_none()
+    }
+
     pub(crate) fn is_aborted(&self) -> bool {
         self.0.aborted.load(Acquire)
     }

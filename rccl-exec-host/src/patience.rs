@@ -37,14 +37,22 @@ pub(crate) struct Patience {
 }
 
 impl Patience {
+    /// Passes a moment, or returns false if it is time to give up the core.
+    #[inline]
+    pub(crate) fn spin(&mut self) -> bool {
+        let spins = self.spins < SPINS && !matches!(CORE.get(), Core::SharedWithRanks);
+        if spins {
+            self.spins += 1;
+            hint::spin_loop();
+        }
+        spins
+    }
+
     /// Passes a moment, or returns false if it is time to sleep.
     pub(crate) fn pause(&mut self) -> bool {
         match CORE.get() {
             _ if self.exhausted => return false,
-            Core::Ours | Core::Contested(_) if self.spins < SPINS => {
-                self.spins += 1;
-                hint::spin_loop();
-            }
+            _ if self.spin() => {}
             Core::Contested(waits @ 1..) => {
                 CORE.set(Core::Contested(waits - 1));
                 self.exhausted = true;

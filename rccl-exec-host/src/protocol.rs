@@ -105,6 +105,7 @@ impl Barrier {
     }
 
     /// Ends this rank's round. `stamp` differs from that of two rounds ago, and at first from 0.
+    #[inline]
     pub(crate) fn arrive(&mut self, node: &impl Node, stamp: u64) {
         node.flag(node.rank(), self.writing).store(stamp, Release);
         *self = Self { writing: self.reading(), stamp, missing: node.peers() };
@@ -114,6 +115,7 @@ impl Barrier {
     }
 
     /// The ranks that have not arrived. The next round may start when there is none.
+    #[inline]
     pub(crate) fn missing(&mut self, node: &impl Node) -> Ranks {
         self.look(node);
         if self.missing == Ranks::NONE {

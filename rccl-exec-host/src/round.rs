@@ -7,6 +7,7 @@ use rccl_device::link::Span;
 use rccl_kernels::host::{Reducer, copy_streaming, finish_streaming};
 use rccl_plan::{Call, Chunks, Direction, Op, Place, Step};
 
+use crate::claim::claim;
 use crate::direct::{Buffers, Direct, Unread};
 use crate::mail::Mail;
 use crate::program::Program;
@@ -33,6 +34,7 @@ pub(crate) struct Tiling {
 }
 
 impl Tiling {
+    #[inline]
     pub(crate) fn new(program: &Program, call: &Call) -> Self {
         let (plan, signature) = (&program.plan, &call.signature);
         let has_wire = plan.message_tiles > 0 && signature.collective.reduces();
@@ -51,6 +53,11 @@ impl Tiling {
             streams: program.outputs * signature.bytes() >= STREAMING_BYTES,
             rounds: plan.rounds(tiles),
         }
+    }
+
+    /// From the start of a half to a cell.
+    pub(crate) fn cell(&self, index: usize) -> usize {
+        self.first_cell + index * self.tile * self.widening
     }
 
     /// How many times longer than a tile the sources of `op` are, and its result.
@@ -226,7 +233,8 @@ impl Round<'_> {
         let (source_widening, widening) = self.tiling.widenings(step.op);
         // A reduction goes straight to its first target, unless that takes more than a plain store.
         let straight = !copies && !first.is_special;
-        let one_pass = rest.is_empty() && (straight || copies);
+        let claimed = self.program.claimed(step);
+        let one_pass = rest.is_empty() && (straight || copies) && claimed.clone().next().is_none();
         let piece = if one_pass { bytes } else { PIECE / widening };
         let mut done = 0;
         while done < bytes {
@@ -249,6 +257,7 @@ impl Round<'_> {
                     let address = target.address + done * widening;
                     self.store(result, Target { address, ..*target }, length * widening);
                 }
+                claimed.clone().for_each(|index| claim(space.sources[index], length));
             }
             space.sources.iter_mut().for_each(|source| *source += length * source_widening);
             done += length;
@@ -280,7 +289,7 @@ impl Round<'_> {
     }
 
     fn address(&self, place: Place, half: usize, offset: usize) -> usize {
-        let Tiling { chunks, tile, widening, first_cell, .. } = *self.tiling;
+        let chunks = self.tiling.chunks;
         let buffers = |rank| match rank == self.scratch.rank() {
             true => Buffers { input: self.call.input, output: self.call.output },
             false => self.direct.buffers(rank),
@@ -288,9 +297,7 @@ impl Round<'_> {
         match place {
             Place::Input { rank, chunk } => buffers(rank).input + chunk * chunks.stride + offset,
             Place::Output { rank, chunk } => buffers(rank).output + chunk * chunks.stride + offset,
-            Place::Cell { rank, index } => {
-                self.scratch.half(rank, half) + first_cell + index * tile * widening
-            }
+            Place::Cell { rank, index } => self.scratch.half(rank, half) + self.tiling.cell(index),
             Place::Link { .. } => unreachable!("a plan for one team has no links"),
         }
     }

@@ -11,6 +11,7 @@ use rccl_device::loans::Loans;
 use rccl_plan::{Direction, Fault, Transfer};
 
 use super::{Cursor, deliver};
+use crate::claim::{claim, claims_pay};
 use crate::protocol::{Loan, Ranks, Receiver, Sender};
 use crate::scratch::Scratch;
 
@@ -184,7 +185,11 @@ impl Pair {
         unsafe {
             let take = |from| deliver(from, address + offset, bytes, expected);
             if header & IS_LENT == 0 {
-                take(channel.data(slot, bytes) as usize);
+                let from = channel.data(slot, bytes) as usize;
+                take(from);
+                if claims_pay() {
+                    claim(from, bytes);
+                }
             } else {
                 let from = channel.data(slot, 0).cast::<usize>().read();
                 // A sender that has given up tells us why in another way.

@@ -1,5 +1,7 @@
 //! Takes collective calls through their rounds, one round at a time.
 
+mod short;
+
 use std::sync::atomic::Ordering::Relaxed;
 
 use rccl_device::{Fp8Format, Reduction};
@@ -45,6 +47,8 @@ pub(crate) struct Collectives {
     /// The size of the communicator.
     ranks: usize,
     space: Workspace,
+    /// The addresses that a short call reduces.
+    sources: Vec<usize>,
 }
 
 impl Collectives {
@@ -58,6 +62,7 @@ impl Collectives {
             scalars: vec![0; scratch.ranks()],
             ranks: options.cluster.ranks(),
             space: Workspace::new(Mail::new(links)),
+            sources: Vec::new(),
         }
     }
 
@@ -80,8 +85,12 @@ impl Collectives {
         call: &Call,
     ) -> Result<Status, Fault> {
         let mut running = match self.running.take() {
-            // SAFETY: the caller's contract.
-            None => unsafe { self.begin(scratch, call) },
+            None => {
+                let running = self.choose(call, self.direct.hope(), false);
+                // SAFETY: the caller's contract.
+                unsafe { self.announce(scratch, call, &running) };
+                running
+            }
             Some(mut running) => {
                 let missing = self.meet(scratch, call, &mut running)?;
                 let links = &mut self.space.mail.links;
@@ -101,18 +110,27 @@ impl Collectives {
             Err(Unread::Failed(fault)) => return Err(fault),
         }
         if running.round == running.tiling.rounds {
-            self.sequence = self.sequence.wrapping_add(1);
-            self.direct.returned();
+            self.end();
             return Ok(Status::Done);
         }
         if running.gone.is_none() && self.ranks > 1 {
-            // The count skips 0, which the flags start with, and 1, which marks the first barrier.
-            running.arrivals = running.arrivals.checked_add(1).unwrap_or(2);
-            running.at_barrier = true;
-            self.barrier.arrive(scratch, self.sequence << 32 | u64::from(running.arrivals));
+            self.arrive(scratch, &mut running);
         }
         self.running = Some(running);
         Ok(Status::Moved)
+    }
+
+    #[inline]
+    fn arrive(&mut self, scratch: &Scratch, running: &mut Running) {
+        // The count skips 0, which the flags start with, and 1, which marks the first barrier.
+        running.arrivals = running.arrivals.checked_add(1).unwrap_or(2);
+        running.at_barrier = true;
+        self.barrier.arrive(scratch, self.sequence << 32 | u64::from(running.arrivals));
+    }
+
+    fn end(&mut self) {
+        self.sequence = self.sequence.wrapping_add(1);
+        self.direct.returned();
     }
 
     /// The seats that the next round still waits for.
@@ -140,7 +158,8 @@ impl Collectives {
     ///
     /// # Safety
     /// The address of the call's scalar is valid.
-    unsafe fn begin(&mut self, scratch: &Scratch, call: &Call) -> Running {
+    #[inline]
+    unsafe fn announce(&mut self, scratch: &Scratch, call: &Call, running: &Running) {
         let signature = &call.signature;
         let scalar = match (signature.reduction, call.scalar) {
             (Reduction::PreMulSum, Scalar::Value(bits)) => bits,
@@ -154,7 +173,6 @@ impl Collectives {
             _ => 0,
         };
         self.scalars[scratch.rank()] = scalar;
-        let running = self.choose(call, self.direct.hope(), false);
         if scratch.ranks() > 1 {
             let header = scratch.header(scratch.rank(), self.barrier.writing());
             let [kind, count] = signature.encode();
@@ -167,9 +185,9 @@ impl Collectives {
         if running.zero_copy {
             self.direct.offer(scratch, self.barrier.writing(), call);
         }
-        running
     }
 
+    #[inline]
     fn choose(&mut self, call: &Call, reach: Reach, in_place: bool) -> Running {
         let key = self.catalog.choose(&call.signature, reach, in_place);
         let program = self.catalog.program(key);
@@ -178,6 +196,7 @@ impl Collectives {
     }
 
     /// Nothing that a peer has written is used before this has passed.
+    #[inline]
     fn compare_calls(&mut self, scratch: &Scratch, ours: &Signature) -> Result<(), Fault> {
         for seat in scratch.peers().iter() {
             let header = scratch.header(seat, self.barrier.reading());
@@ -209,9 +228,8 @@ impl Collectives {
         call: &Call,
         running: &Running,
     ) -> Result<(), Unread> {
-        let Signature { datatype, reduction, .. } = call.signature;
         let (ranks, scalars) = (self.ranks, &self.scalars[..]);
-        let reducer = Reducer { datatype, fp8: Fp8Format::Ocp, reduction, ranks, scalars };
+        let reducer = reducer(call, ranks, scalars);
         let (tiling, barrier, direct) = (&running.tiling, &self.barrier, &self.direct);
         let program = self.catalog.program(running.key);
         let round = Round { call, program, tiling, reducer, scratch, barrier, direct };
@@ -230,4 +248,9 @@ impl Collectives {
         // SAFETY: the next round waits for these messages, and the last has none.
         unsafe { self.space.mail.dispatch(tag) }.map_err(Unread::Failed)
     }
+}
+
+fn reducer<'a>(call: &Call, ranks: usize, scalars: &'a [u64]) -> Reducer<'a> {
+    let Signature { datatype, reduction, .. } = call.signature;
+    Reducer { datatype, fp8: Fp8Format::Ocp, reduction, ranks, scalars }
 }
