@@ -7,7 +7,6 @@
 //! Ranks of one team meet in shared scratch memory. To other teams, the same thread drives links.
 
 mod catalog;
-mod claim;
 mod collectives;
 mod direct;
 mod links;

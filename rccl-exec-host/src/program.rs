@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use rccl_plan::{Algorithm, Cluster, Place, Plan, Signature, Step, Strategy};
 
-use crate::claim::claims_pay;
 use crate::scratch::{LINE_PAIR, LINKED_CELL_BYTES, Layout};
 
 /// Zero-copy plans need tiles only so that an abort is noticed.
@@ -24,8 +23,6 @@ pub(crate) struct Program {
     pub(crate) zero_copy: bool,
     /// The blocks in this rank's output.
     pub(crate) outputs: usize,
-    /// By stage, whether its steps [claim](crate::claim) the cells that they read.
-    claiming: Vec<bool>,
 }
 
 impl Program {
@@ -41,29 +38,23 @@ impl Program {
             let plan = algorithm.plan(signature.collective, rank, cluster.ranks(), signature.root);
             plan.expect("an algorithm that has a cost has a plan")
         };
-        let (mut moved, mut reads, mut cells) = (HashMap::new(), HashMap::new(), 0);
-        for rank in 0..cluster.ranks() {
-            let steps = plan(rank).steps;
-            let written = steps.iter().flat_map(|step| &step.targets).filter(|to| is_cell(to));
-            for (index, &cell) in written.enumerate() {
-                moved.insert(cell, Place::Cell { rank, index });
+        let (mut moved, mut cells) = (HashMap::new(), 0);
+        for writer in 0..cluster.ranks() {
+            let targets = plan(writer).steps.into_iter().flat_map(|step| step.targets);
+            for (index, cell) in targets.filter(|to| matches!(to, Place::Cell { .. })).enumerate() {
+                moved.insert(cell, Place::Cell { rank: writer, index });
                 cells = cells.max(index + 1);
-            }
-            for &cell in steps.iter().flat_map(|step| &step.sources).filter(|from| is_cell(from)) {
-                *reads.entry(cell).or_insert(0) += 1;
             }
         }
         let mut plan = Plan { cells, ..plan(rank) };
-        let mut claiming = vec![claims_pay(); plan.stages];
         for step in &mut plan.steps {
-            claiming[step.stage] &= step.sources.iter().all(|from| reads.get(from) <= Some(&1));
             for place in step.sources.iter_mut().chain(&mut step.targets) {
                 *place = *moved.get(place).unwrap_or(place);
             }
         }
         let tile = Layout::new(cluster, rank).cell_bytes.checked_div(cells);
         let program = Self::new(plan, tile.unwrap_or(ZERO_COPY_TILE), signature, cluster, rank);
-        Self { zero_copy: algorithm.is_zero_copy(), claiming, ..program }
+        Self { zero_copy: algorithm.is_zero_copy(), ..program }
     }
 
     /// For several teams.
@@ -90,21 +81,18 @@ impl Program {
     ) -> Self {
         let interval = plan.interval;
         plan.steps.sort_by_key(|step| step.stage % interval);
+        // A reduction goes straight to its first target only if that is no cell.
+        for step in &mut plan.steps {
+            step.targets.sort_by_key(|target| matches!(target, Place::Cell { .. }));
+        }
         let start = |page| plan.steps.partition_point(|step| step.stage % interval < page);
         Self {
             pages: (0..=interval).map(start).collect(),
-            claiming: vec![false; plan.stages],
             plan,
             tile: tile - tile % LINE_PAIR,
             zero_copy: false,
             outputs: signature.collective.blocks(rank, cluster.ranks(), signature.root).1,
         }
-    }
-
-    /// Which of its sources `step` claims, once it has read them.
-    pub(crate) fn claimed(&self, step: &Step) -> impl Iterator<Item = usize> + Clone {
-        let sources = if self.claiming[step.stage] { &step.sources[..] } else { &[] };
-        (0..sources.len()).filter(|&index| is_cell(&sources[index]))
     }
 
     /// The steps that have begun by `round` and share its page, each with the index of its tile.
@@ -114,8 +102,4 @@ impl Program {
         let begun = page.iter().take_while(move |step| step.stage <= round);
         begun.map(move |step| (step, (round - step.stage) / interval))
     }
-}
-
-fn is_cell(place: &Place) -> bool {
-    matches!(place, Place::Cell { .. })
 }

@@ -4,10 +4,9 @@ use std::ptr;
 
 use rccl_device::Reduction;
 use rccl_device::link::Span;
-use rccl_kernels::host::{Reducer, copy_streaming, finish_streaming};
+use rccl_kernels::host::{Reducer, copy_for_peer, copy_streaming, finish_streaming};
 use rccl_plan::{Call, Chunks, Direction, Op, Place, Step};
 
-use crate::claim::claim;
 use crate::direct::{Buffers, Direct, Unread};
 use crate::mail::Mail;
 use crate::program::Program;
@@ -17,7 +16,7 @@ use crate::scratch::{Header, LINE_PAIR, Scratch, data_offset};
 /// A rank's output of this size would not stay in the cache anyway.
 pub(crate) const STREAMING_BYTES: usize = 8 << 20;
 
-/// A step that makes several passes does so on pieces that stay in the first-level cache.
+/// A reduction that makes several passes does so on pieces that stay in the first-level cache.
 const PIECE: usize = 4 << 10;
 
 /// How one call's data is cut up.
@@ -74,8 +73,17 @@ struct Piece([u8; PIECE]);
 #[derive(Clone, Copy)]
 struct Target {
     address: usize,
-    /// Whether that is in the output, and takes more than a plain store.
-    is_special: bool,
+    store: Store,
+}
+
+/// How a result reaches its target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Store {
+    Plain,
+    ForPeer,
+    Streaming,
+    /// With what lies this far from the target added.
+    Biased(usize),
 }
 
 /// Private memory for steps to work in.
@@ -162,8 +170,14 @@ impl Round<'_> {
         let local = step.targets.iter().filter(|place| !matches!(place, Place::Link { .. }));
         space.targets.extend(local.map(|&place| Target {
             address: self.address(place, self.barrier.writing(), offset),
-            is_special: matches!(place, Place::Output { .. })
-                && (self.call.bias.is_some() || self.tiling.streams),
+            store: match (place, self.call.bias) {
+                (Place::Cell { .. }, _) if self.scratch.ranks() > 1 => Store::ForPeer,
+                (Place::Output { .. }, Some(bias)) => {
+                    Store::Biased(bias.wrapping_sub(self.call.output))
+                }
+                (Place::Output { .. }, None) if self.tiling.streams => Store::Streaming,
+                _ => Store::Plain,
+            },
         }));
 
         space.sources.clear();
@@ -208,15 +222,16 @@ impl Round<'_> {
     /// Adds the step's result to its messages, from a place that lasts until the next round.
     fn post(&self, step: &Step, bytes: usize, space: &mut Workspace) {
         let bytes = bytes * self.tiling.widenings(step.op).1;
-        let address = match space.targets.first() {
+        let is_readable = |target: &&Target| matches!(target.store, Store::Plain | Store::ForPeer);
+        let address = match space.targets.iter().find(is_readable) {
             // The cells that we read are the peers' again as soon as we reach the barrier.
             _ if only_copies(step) && !matches!(step.sources[0], Place::Cell { .. }) => {
                 space.sources[0]
             }
-            Some(&Target { address, is_special: false }) => address,
-            _ => {
+            Some(target) => target.address,
+            None => {
                 let address = space.mail.room_to_send(bytes);
-                space.targets.insert(0, Target { address, is_special: false });
+                space.targets.insert(0, Target { address, store: Store::Plain });
                 address
             }
         };
@@ -232,9 +247,8 @@ impl Round<'_> {
             (Reducer { scalars: &space.scalars, ..self.reducer }, only_copies(step));
         let (source_widening, widening) = self.tiling.widenings(step.op);
         // A reduction goes straight to its first target, unless that takes more than a plain store.
-        let straight = !copies && !first.is_special;
-        let claimed = self.program.claimed(step);
-        let one_pass = rest.is_empty() && (straight || copies) && claimed.clone().next().is_none();
+        let straight = !copies && first.store == Store::Plain;
+        let one_pass = copies || (straight && rest.is_empty());
         let piece = if one_pass { bytes } else { PIECE / widening };
         let mut done = 0;
         while done < bytes {
@@ -257,7 +271,6 @@ impl Round<'_> {
                     let address = target.address + done * widening;
                     self.store(result, Target { address, ..*target }, length * widening);
                 }
-                claimed.clone().for_each(|index| claim(space.sources[index], length));
             }
             space.sources.iter_mut().for_each(|source| *source += length * source_widening);
             done += length;
@@ -270,14 +283,14 @@ impl Round<'_> {
         let to = target.address;
         // SAFETY: the caller's contract. A bias has the output's length.
         unsafe {
-            match (target.is_special, self.call.bias) {
-                (true, Some(bias)) => {
-                    let sources = [from, bias + (to - self.call.output)];
-                    self.reducer.unscaled().reduce(&sources, to, bytes);
+            match target.store {
+                Store::Biased(distance) => {
+                    self.reducer.unscaled().reduce(&[from, to.wrapping_add(distance)], to, bytes);
                 }
                 _ if from == to => {}
-                (true, None) => copy_streaming(from as *const u8, to as *mut u8, bytes),
-                (false, _) => ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes),
+                Store::ForPeer => copy_for_peer(from as *const u8, to as *mut u8, bytes),
+                Store::Streaming => copy_streaming(from as *const u8, to as *mut u8, bytes),
+                Store::Plain => ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes),
             }
         }
     }

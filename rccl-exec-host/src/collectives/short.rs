@@ -1,19 +1,16 @@
-//! A straight path for a short call, where finding the way would take longer than moving the data.
+//! A straight path for a call with one barrier, where finding the way can take longer than the copies.
 //!
 //! It does what the general path does, so peers may take either, and a call can change over.
 
 use std::ptr;
 
+use rccl_kernels::host::copy_for_peer;
 use rccl_plan::{Call, Place};
 
 use super::{Collectives, Running};
-use crate::claim::claim;
 use crate::patience::Patience;
 use crate::protocol::Ranks;
 use crate::scratch::Scratch;
-
-/// A block of this length stays in the first-level cache between two passes.
-const SHORT_BYTES: usize = 16 << 10;
 
 impl Collectives {
     /// Says whether it has done `call`. If not, [`Self::advance`] begins it or goes on with it.
@@ -27,11 +24,11 @@ impl Collectives {
         call: &Call,
         patience: &mut Patience,
     ) -> bool {
-        if call.signature.bytes() > SHORT_BYTES || call.bias.is_some() {
+        if call.bias.is_some() || self.ranks == 1 || scratch.ranks() < self.ranks {
             return false;
         }
         let mut running = self.choose(call, self.direct.hope(), false);
-        if running.tiling.rounds != 2 || scratch.ranks() < self.ranks {
+        if running.tiling.rounds != 2 {
             return false;
         }
         // SAFETY: the caller's contract. The header comes last, as it shares the flag's line.
@@ -92,13 +89,15 @@ impl Collectives {
                 } else if let from = source(&step.sources[0])
                     && from != to
                 {
+                    let (from, to) = (from as *const u8, to as *mut u8);
                     // SAFETY: two blocks, which are disjoint unless they are the same.
-                    unsafe { ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) };
+                    unsafe {
+                        match target {
+                            Place::Cell { .. } => copy_for_peer(from, to, bytes),
+                            _ => ptr::copy_nonoverlapping(from, to, bytes),
+                        }
+                    }
                 }
-            }
-            for cell in program.claimed(step).map(|index| source(&step.sources[index])) {
-                // SAFETY: its only reader has finished with it.
-                unsafe { claim(cell, bytes) };
             }
         }
     }

@@ -3,15 +3,14 @@
 //! A message goes through the pair's ring in pieces, each marked with the length of the whole.
 //! If the receiver has mapped the sender's buffer, a slot holds only the address of its piece.
 
-use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rccl_device::loans::Loans;
+use rccl_kernels::host::copy_for_peer;
 use rccl_plan::{Direction, Fault, Transfer};
 
 use super::{Cursor, deliver};
-use crate::claim::{claim, claims_pay};
 use crate::protocol::{Loan, Ranks, Receiver, Sender};
 use crate::scratch::Scratch;
 
@@ -151,7 +150,7 @@ impl Pair {
             unsafe {
                 match self.lent {
                     Some(start) => channel.data(slot, 0).cast::<usize>().write(start + offset),
-                    None => ptr::copy_nonoverlapping(from, channel.data(slot, bytes), bytes),
+                    None => copy_for_peer(from, channel.data(slot, bytes), bytes),
                 }
             }
         });
@@ -185,11 +184,7 @@ impl Pair {
         unsafe {
             let take = |from| deliver(from, address + offset, bytes, expected);
             if header & IS_LENT == 0 {
-                let from = channel.data(slot, bytes) as usize;
-                take(from);
-                if claims_pay() {
-                    claim(from, bytes);
-                }
+                take(channel.data(slot, bytes) as usize);
             } else {
                 let from = channel.data(slot, 0).cast::<usize>().read();
                 // A sender that has given up tells us why in another way.

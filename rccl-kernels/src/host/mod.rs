@@ -1,16 +1,16 @@
 //! The host's reductions and copies, with the same arithmetic as the GPU kernels.
 
+mod copy;
 mod element;
 #[cfg(target_arch = "x86_64")]
 mod float_mode;
 mod fold;
 mod small_float;
-mod streaming;
 #[cfg(test)]
 mod tests;
 
+pub use copy::{copy_for_peer, copy_streaming, finish_streaming};
 use rccl_device::{DataType, Fp8Format, Reduction};
-pub use streaming::{copy_streaming, finish_streaming};
 
 use self::element::Element;
 use self::small_float::{Bf16, E4M3, E4M3Fnuz, E5M2, E5M2Fnuz, F16, ViaBf16};

@@ -1,6 +1,32 @@
-//! Copies whose target bypasses the cache. They spare the read of lines that are only overwritten.
+//! Copies that spare the read of cache lines that are only overwritten.
 
 use std::ptr;
+
+/// Copies like [`ptr::copy_nonoverlapping`], for a target that other cores keep reading.
+///
+/// On AMD's CPUs, vector stores to lines that another core has read take three to eight times as
+/// long as the string instruction. Whether `memcpy` uses that depends on the C library's version.
+///
+/// # Safety
+/// As for that function.
+#[inline]
+pub unsafe fn copy_for_peer(from: *const u8, to: *mut u8, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if bytes >= 256 {
+        // SAFETY: the caller's contract, and the direction flag is clear in Rust code.
+        return unsafe {
+            std::arch::asm!(
+                "rep movsb",
+                inout("rsi") from => _,
+                inout("rdi") to => _,
+                inout("rcx") bytes => _,
+                options(nostack, preserves_flags),
+            );
+        };
+    }
+    // SAFETY: the caller's contract.
+    unsafe { ptr::copy_nonoverlapping(from, to, bytes) }
+}
 
 /// Copies like [`ptr::copy_nonoverlapping`], for a target that is too large to stay cached.
 ///
