@@ -51,7 +51,8 @@ impl Compiler {
         if target.starts_with("gfx") {
             // By way of bitcode, because the direct route needs an lld beside clang.
             let bitcode = [CODE_OBJECT, "--no-gpu-bundle-output", "-emit-llvm", "-c", "-o"];
-            run(front_end("hip").args(bitcode).arg(file("bc")))?;
+            let optimised_later = ["-Xclang", "-disable-llvm-passes"];
+            run(front_end("hip").args(optimised_later).args(bitcode).arg(file("bc")))?;
             let mut back_end = command(&self.clang);
             back_end
                 .args(["--target=amdgcn-amd-amdhsa", "-nogpulib", CODE_OBJECT])
