@@ -3,6 +3,7 @@
 use bytemuck::bytes_of;
 use rccl_device::DataType;
 use rccl_kernels::layout::CallArgs;
+use rccl_kernels::reduction_code;
 use rccl_plan::{Call, Wiring};
 
 use crate::executor::Launcher;
@@ -71,7 +72,7 @@ pub(crate) fn call_args(call: &Call) -> CallArgs {
         input: call.input as u64,
         output: call.output as u64,
         bias: call.bias.unwrap_or(0) as u64,
-        reduction: call.signature.reduction as u32,
+        reduction: reduction_code(call.signature.reduction, call.signature.datatype),
         _padding: 0,
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use rccl_device::gpu::{Current, Kernel};
 use rccl_device::{DataType, Device, Gpu};
 use rccl_kernels::layout::{BULK_THREADS, MAX_LANES, MAX_RANKS, MAX_WAVE, PACKET_THREADS};
-use rccl_kernels::{IMAGES, Image};
+use rccl_kernels::{IMAGES, Image, unsigned};
 
 use crate::{Error, Result};
 
@@ -56,7 +56,7 @@ impl Kernels {
         let typed = |family: &str, threads| -> rccl_device::Result<_> {
             DataType::ALL
                 .iter()
-                .map(|datatype| kernel(&format!("{family}_{datatype}"), threads))
+                .map(|datatype| kernel(&format!("{family}_{}", unsigned(*datatype)), threads))
                 .collect()
         };
         Ok(Self {

@@ -2,7 +2,7 @@
 #pragma once
 #include "layout.h"
 
-// A type that is computed in as it is stored. Integers wrap: the build passes -fwrapv.
+// A type that is computed in as it is stored. Integers are unsigned, and wrap: the build passes -fwrapv.
 template <class T> struct Native {
   using Stored = T;
   using Wide = T;
@@ -64,10 +64,12 @@ template <u32 MANTISSA> struct Float8 {
   }
 };
 
-// Whether a is below b, with -0 below +0.
-template <class T> DEVICE bool below(T a, T b) { return a < b; }
-DEVICE bool below(float a, float b) { return a < b || (a == b && bit_cast<i32>(a) < bit_cast<i32>(b)); }
-DEVICE bool below(double a, double b) { return a < b || (a == b && bit_cast<i64>(a) < bit_cast<i64>(b)); }
+template <class T> constexpr bool IS_INTEGER = T(0.5) == 0;
+
+// Whether a is below b, with -0 below +0. `sign` is an integer's sign bit, if it has one.
+template <class T> DEVICE bool below(T a, T b, T sign) { return (a ^ sign) < (b ^ sign); }
+DEVICE bool below(float a, float b, float) { return a < b || (a == b && bit_cast<i32>(a) < bit_cast<i32>(b)); }
+DEVICE bool below(double a, double b, double) { return a < b || (a == b && bit_cast<i64>(a) < bit_cast<i64>(b)); }
 
 // The widened elements of one word or vector.
 template <class Element, class Raw> struct Widened {
@@ -94,21 +96,34 @@ template <class Element, class Raw> struct Widened {
 
   DEVICE void scale(Wide factor) { UNROLL for (u32 i = 0; i < COUNT; i++) at[i] *= factor; }
 
-  DEVICE void divide(i32 ranks) { UNROLL for (u32 i = 0; i < COUNT; i++) at[i] /= ranks; }
+  // Turns a sum into an average, if that is the reduction. Integers round towards zero.
+  DEVICE void finish(u32 reduction, i32 ranks) {
+    if (!unlikely(kind(reduction) == AVERAGE)) return;
+    UNROLL for (u32 i = 0; i < COUNT; i++) {
+      const bool is_negative = IS_INTEGER<Wide> && below(at[i], Wide(0), sign(reduction));
+      const Wide quotient = (is_negative ? Wide(-at[i]) : at[i]) / ranks;
+      at[i] = is_negative ? -quotient : quotient;
+    }
+  }
 
   // The branch is uniform and rare beside the memory traffic, so one kernel serves all reductions.
   DEVICE void combine(u32 reduction, const Widened& other) {
     if (unlikely(reduction == PRODUCT)) {
       UNROLL for (u32 i = 0; i < COUNT; i++) at[i] *= other.at[i];
-    } else if (unlikely(reduction == MIN || reduction == MAX)) {
+    } else if (unlikely(kind(reduction) == MIN || kind(reduction) == MAX)) {
       UNROLL for (u32 i = 0; i < COUNT; i++) {
         Wide ours = at[i], theirs = other.at[i];
-        if (ours != ours || (reduction == MIN ? below(theirs, ours) : below(ours, theirs))) at[i] = theirs;
+        auto is_below = [&](Wide a, Wide b) INLINE { return below(a, b, sign(reduction)); };
+        if (ours != ours || (kind(reduction) == MIN ? is_below(theirs, ours) : is_below(ours, theirs))) at[i] = theirs;
       }
     } else {
       UNROLL for (u32 i = 0; i < COUNT; i++) at[i] += other.at[i];
     }
   }
+
+private:
+  static DEVICE u32 kind(u32 reduction) { return IS_INTEGER<Wide> ? reduction & ~SIGNED : reduction; }
+  static DEVICE Wide sign(u32 reduction) { return reduction & SIGNED ? 1ull << (8 * sizeof(Wide) - 1) : 0; }
 };
 
 template <class Element, class Raw> DEVICE Raw with_bias(u32 reduction, Raw result, Raw bias) {

@@ -1,4 +1,4 @@
-// The entry points. Collectives that only copy use the uint8 kernels.
+// The entry points. Signed integers use the unsigned kernels, and collectives that only copy uint8's.
 #include "linked_plan.h"
 #include "linked_transfer.h"
 #include "packet.h"
@@ -11,11 +11,8 @@
   KERNEL(PACKET_THREADS) rccl_fused_##name(const FusedArgs args) { run_fused<Element>(args); }      \
   KERNEL(BULK_THREADS) rccl_plan_##name(const PlanArgs args) { run_plan<Element>(args); }
 
-COLLECTIVES(int8, Native<i8>)
 COLLECTIVES(uint8, Native<u8>)
-COLLECTIVES(int32, Native<i32>)
 COLLECTIVES(uint32, Native<u32>)
-COLLECTIVES(int64, Native<i64>)
 COLLECTIVES(uint64, Native<u64>)
 COLLECTIVES(float16, Float16)
 COLLECTIVES(float32, Native<float>)

@@ -28,6 +28,7 @@ constexpr u32 FIFO_AWAITED = 896;
 constexpr u64 FIFO_REFUSED = ~0ull;
 constexpr u32 TRANSFER_SLOT_BYTES = 131072;
 constexpr u32 NO_PLACE = 65535;
+constexpr u32 SIGNED = 8;
 
 enum Reduction : u32 { SUM, PRODUCT, MAX, MIN, AVERAGE, PRE_MUL_SUM };
 enum FaultKind : u64 { FAULT_NONE, FAULT_MISMATCH, FAULT_LENGTH, FAULT_DEPARTED };

@@ -92,7 +92,7 @@ DEVICE void exchange_packets(const Team& team, PacketRing ring, const Exchange& 
     for (u32 i = thread_index(); ok && i < words && offset_of(i) < exchange.stride; i += team.threads) {
       auto sum = Widened<Element, u64>::of(operands[i]);
       NO_UNROLL for (u32 k = i + words; k < packets; k += words) sum.combine(call.reduction, Widened<Element, u64>::of(operands[k]));
-      if (unlikely(call.reduction == AVERAGE)) sum.divide(team.ranks);
+      sum.finish(call.reduction, team.ranks);
       word = sum.rounded();
       NO_UNROLL for (u32 peer = 0; exchange.collect_from && peer < team.ranks; peer++) {
         if (peer != team.rank) slot.send(state->scratch[peer], packets + own + i, word);

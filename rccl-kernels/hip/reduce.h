@@ -67,7 +67,7 @@ template <class Element> struct Reducer {
 
   DEVICE void store(const Place* targets, u32 count, u32 ranks) {
     NO_UNROLL for (u32 v = 0; v < vectors(); v++) {
-      if (reduction == AVERAGE) sums[0].divide(ranks);
+      sums[0].finish(reduction, ranks);
       const Vector result = sums[0].rounded();
       const u32 valid = left - v * CREW_BYTES;
       NO_UNROLL for (u32 t = 0; t < count; t++) {
@@ -90,7 +90,7 @@ DEVICE void reduce_piece(const Team& team, const CallArgs& call, Step step, cons
   // Widened bytes would need too many registers.
   if constexpr (sizeof(typename Element::Stored) > 1) {
     // Dividing a float by a power of two is the same as multiplying it.
-    const bool scales = call.reduction == AVERAGE && Wide(0.5) != 0 && (team.ranks & (team.ranks - 1)) == 0;
+    const bool scales = call.reduction == AVERAGE && !IS_INTEGER<Wide> && (team.ranks & (team.ranks - 1)) == 0;
     if ((call.reduction == SUM || scales) && !call.bias && step.sources <= 8 && bytes % 16 == 0) {
       const Wide factor = scales ? bit_cast<float>((127 - __builtin_ctz(team.ranks)) << 23) : 1;
       if (step.parts == 1) return sum_vectors<Element, 2>(step, places, factor, offset, bytes);

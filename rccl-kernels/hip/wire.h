@@ -27,7 +27,7 @@ struct Sums {
   DEVICE Vector rounded(u32 datatype, u32 reduction, u32 ranks) const {
     Vector result = {};
     with_type(datatype, [&](auto sum) INLINE {
-      if (unlikely(reduction == AVERAGE)) sum.divide(ranks);
+      sum.finish(reduction, ranks);
       const auto raw = sum.rounded();
       __builtin_memcpy(&result, &raw, sizeof raw);
     });
@@ -43,12 +43,9 @@ private:
 
   template <class Visit> DEVICE void with_type(u32 datatype, Visit visit) const {
     switch (datatype) {
-      case 0: return visit(as<Native<i8>, u64>());
-      case 1: return visit(as<Native<u8>, u64>());
-      case 2: return visit(as<Native<i32>, Vector>());
-      case 3: return visit(as<Native<u32>, Vector>());
-      case 4: return visit(as<Native<i64>, Vector>());
-      case 5: return visit(as<Native<u64>, Vector>());
+      case 0: case 1: return visit(as<Native<u8>, u64>());
+      case 2: case 3: return visit(as<Native<u32>, Vector>());
+      case 4: case 5: return visit(as<Native<u64>, Vector>());
       case 6: return visit(as<Float16, Vector>());
       case 7: return visit(as<Native<float>, Vector>());
       case 8: return visit(as<Native<double>, Vector>());

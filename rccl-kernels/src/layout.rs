@@ -91,6 +91,8 @@ shared! {
     const TRANSFER_SLOT_BYTES: usize = 128 << 10;
     /// Ends a chain of [`LinkedPlace`]s.
     const NO_PLACE: u16 = u16::MAX;
+    /// Added to a reduction's number where an integer's sign changes the result.
+    const SIGNED: u32 = 8;
 
     /// [`Status::fault`]: ranks made different calls.
     const FAULT_MISMATCH: u64 = 1;
@@ -256,7 +258,7 @@ shared! {
         output: u64,
         /// Combined with the output, if there is one.
         bias: u64,
-        /// A `Reduction`.
+        /// A [`reduction_code`](crate::reduction_code).
         reduction: u32,
         /// Fills the word.
         _padding: u32,
@@ -549,7 +551,7 @@ shared! {
         slot_bytes: u32,
         /// The size of the communicator.
         ranks: u32,
-        /// The `Reduction` of each op, in four bits.
+        /// The [`reduction_code`](crate::reduction_code) of each op, in four bits.
         reductions: u32,
         /// The elements' `DataType`.
         datatype: u8,

@@ -16,5 +16,7 @@
 pub mod host;
 mod images;
 pub mod layout;
+mod signedness;
 
 pub use images::{IMAGES, Image};
+pub use signedness::{reduction_code, unsigned};

@@ -10,6 +10,7 @@ use rccl_device::link::{Route, Traffic};
 use rccl_kernels::layout::{
     Door, LINE_BYTES, LinkedArgs, NO_PLACE, OP_FINISH, OP_MERGE, OP_PARTIAL, OP_REDUCE, Page, Team,
 };
+use rccl_kernels::reduction_code;
 use rccl_plan::{
     Call, Cluster, Collective, Machine, Menu, Network, Plan, Scalar, Signature, Strategy,
 };
@@ -199,7 +200,7 @@ fn reductions(&Signature { datatype, reduction, .. }: &Signature) -> u32 {
     let (first, last) = if divides_last { (unscaled, reduction) } else { (reduction, unscaled) };
     let ops =
         [(OP_REDUCE, reduction), (OP_PARTIAL, first), (OP_MERGE, unscaled), (OP_FINISH, last)];
-    ops.into_iter().map(|(op, reduction)| (reduction as u32) << (4 * op)).sum()
+    ops.into_iter().map(|(op, reduction)| reduction_code(reduction, datatype) << (4 * op)).sum()
 }
 
 #[cfg(test)]
