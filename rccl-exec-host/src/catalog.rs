@@ -10,9 +10,9 @@ use rccl_plan::{
 use crate::direct::Reach;
 use crate::program::Program;
 
-/// The host, as the cost model sees it.
+/// The host, as the cost model sees it. A round costs that much between cores that share no cache.
 pub const MACHINE: Machine =
-    Machine { fabric: Fabric::Memory, barrier: 0.2e-6, memory: 40e9, link: f64::INFINITY };
+    Machine { fabric: Fabric::Memory, barrier: 1e-6, memory: 40e9, link: f64::INFINITY };
 
 /// The host when the kernel does the reading. It pins each page first, and can only copy.
 const THROUGH_KERNEL: Machine = Machine { barrier: 2e-6, memory: 20e9, ..MACHINE };

@@ -62,7 +62,7 @@ impl Layout {
         let cell_bytes = match ranks {
             _ if cluster.has_links() => LINKED_CELL_BYTES,
             1 => 0,
-            _ => (ranks * (64 << 10)).min(1 << 20),
+            _ => (ranks * (128 << 10)).min(1 << 20),
         };
         Self { ranks, cell_bytes, slot_bytes: if ranks <= 16 { 32 << 10 } else { 8 << 10 } }
     }
