@@ -89,7 +89,7 @@ enum Store {
 /// Private memory for steps to work in.
 pub(crate) struct Workspace {
     pub(crate) mail: Mail,
-    sources: Vec<usize>,
+    pub(crate) sources: Vec<usize>,
     /// One for each source, in a pre-multiplied sum.
     scalars: Vec<u64>,
     targets: Vec<Target>,

@@ -47,8 +47,6 @@ pub(crate) struct Collectives {
     /// The size of the communicator.
     ranks: usize,
     space: Workspace,
-    /// The addresses that a short call reduces.
-    sources: Vec<usize>,
 }
 
 impl Collectives {
@@ -62,7 +60,6 @@ impl Collectives {
             scalars: vec![0; scratch.ranks()],
             ranks: options.cluster.ranks(),
             space: Workspace::new(Mail::new(links)),
-            sources: Vec::new(),
         }
     }
 

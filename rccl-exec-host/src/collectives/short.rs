@@ -80,12 +80,12 @@ impl Collectives {
             for &target in &step.targets {
                 let to = address(target, self.barrier.writing());
                 if step.reduces() {
-                    self.sources.clear();
-                    self.sources.extend(step.sources.iter().map(source));
+                    self.space.sources.clear();
+                    self.space.sources.extend(step.sources.iter().map(source));
                     let reducer = super::reducer(call, self.ranks, &self.scalars);
                     // SAFETY: a block of each place. Such a step has one target, and all the team's
                     // ranks as its sources.
-                    unsafe { reducer.reduce(&self.sources, to, bytes) };
+                    unsafe { reducer.reduce(&self.space.sources, to, bytes) };
                 } else if let from = source(&step.sources[0])
                     && from != to
                 {
