@@ -1,10 +1,11 @@
 // The kernels' source, unchanged, with the hooks that its host branch calls.
 #include "kernels.hip"
 
-// The twin of `Hooks` in src/block.rs.
+// The twins of those in src/block.rs.
+enum Pause : u8 { BARRIER, POLL, STEP };
 struct Hooks {
   u32 thread, block;
-  void (*pause)(Hooks*, bool at_barrier);
+  void (*pause)(Hooks*, Pause);
 };
 
 static thread_local Hooks* hooks;
@@ -13,6 +14,7 @@ extern "C" {
 __attribute__((visibility("default"))) void emulator_enter(Hooks* block) { hooks = block; }
 u32 emulator_thread_index() { return hooks->thread; }
 u32 emulator_block_index() { return hooks->block; }
-void emulator_barrier() { hooks->pause(hooks, true); }
-void emulator_relax() { hooks->pause(hooks, false); }
+void emulator_barrier() { hooks->pause(hooks, BARRIER); }
+void emulator_relax() { hooks->pause(hooks, POLL); }
+void emulator_keep_step() { hooks->pause(hooks, STEP); }
 }

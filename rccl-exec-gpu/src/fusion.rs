@@ -52,7 +52,7 @@ impl Fusion {
     }
 
     pub(crate) fn push(&mut self, call: &Call, part: &Part) {
-        self.exchanges.push(Exchange { first_block: self.blocks as u32, ..part.exchange });
+        self.exchanges.push(Exchange { first_block: self.blocks as u16, ..part.exchange });
         self.footprints.push(Footprint::of(call, &self.options));
         self.datatype = kernel_type(call);
         self.blocks += part.blocks;

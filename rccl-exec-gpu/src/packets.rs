@@ -10,6 +10,8 @@ use crate::tuning::Tuning;
 
 /// The data in one packet.
 const WORD_BYTES: usize = 8;
+/// A block's packets from each peer start a cache line.
+const PACKETS_PER_LINE: usize = 8;
 
 /// One rank's part in a collective by packets.
 pub(crate) struct Part {
@@ -43,13 +45,18 @@ impl Packets {
             && ranks * bytes > tuning.one_shot_bytes;
         let chunks = if two_shot { Cut::Shards(ranks) } else { Cut::Blocks }.chunks(bytes);
         let streams = ranks << u32::from(two_shot);
-        if ranks * chunks.stride > tuning.packet_bytes {
+        let limit = match collective {
+            Collective::Broadcast => tuning.broadcast_packet_bytes,
+            _ => tuning.packet_bytes,
+        };
+        if ranks * chunks.stride > limit {
             return None;
         }
 
         let words = chunks.stride.div_ceil(WORD_BYTES);
         let preferred = (tuning.packets_per_block / ranks).clamp(1, words);
-        let per_block = preferred.max(words.div_ceil(max_blocks)).next_power_of_two();
+        let per_block =
+            preferred.max(words.div_ceil(max_blocks)).next_multiple_of(PACKETS_PER_LINE);
         let operands = if collective.reduces() { ranks * per_block } else { 0 };
         if streams * per_block > PACKETS_PER_SLOT || operands > MAX_OPERANDS {
             return None;
@@ -73,8 +80,9 @@ impl Packets {
             end: chunks.end.min(chunks.stride * ranks) as u32,
             input_stride: stride(inputs),
             output_stride: stride(outputs),
-            shift: per_block.ilog2(),
+            words: per_block as u16,
             first_block: 0,
+            reciprocal: (1_u32 << 31).div_ceil(per_block as u32),
         };
         Some(Part {
             exchange,

@@ -3,7 +3,9 @@
 //! The areas never overlap: old payload could pass for a packet's flag.
 
 use rccl_device::Region;
-use rccl_kernels::layout::{MAX_RANKS, PACKETS_PER_SLOT, PacketRing, ScratchHeader};
+use rccl_kernels::layout::{
+    CELL_COPIES, LINKED_CELL_COPIES, MAX_RANKS, PACKETS_PER_SLOT, PacketRing, ScratchHeader,
+};
 use rccl_plan::Plan;
 
 use crate::Options;
@@ -57,7 +59,7 @@ impl Seats {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Layout {
     pub(crate) packets: PacketRing,
-    /// Two slots of cells for each lane.
+    /// A slot of cells for each lane and copy.
     pub(crate) cells: usize,
     pub(crate) slot_bytes: usize,
     /// A ring for each peer and lane.
@@ -74,12 +76,12 @@ impl Layout {
         let ring_bytes = tuning.ring_bytes.min(1 << (RINGS_BYTES / ring_count.max(1)).ilog2());
         let (header, slots) = (size_of::<ScratchHeader>(), (2 * lanes).next_power_of_two());
         let packets = PacketRing { area: header as u32, shift: slots.ilog2() };
-        let (packet_slots, cell_lanes, slot_bytes) = match options.has_links {
-            false => (slots, lanes, tuning.slot_bytes),
-            true => (0, link_lanes(options), LINKED_SLOT_BYTES),
+        let (packet_slots, cell_slots, slot_bytes) = match options.has_links {
+            false => (slots, lanes * CELL_COPIES, tuning.slot_bytes),
+            true => (0, link_lanes(options) * LINKED_CELL_COPIES, LINKED_SLOT_BYTES),
         };
         let cells = header + packet_slots * PACKETS_PER_SLOT * PACKET_BYTES;
-        let rings = cells + cell_lanes * 2 * slot_bytes;
+        let rings = cells + cell_slots * slot_bytes;
         let bytes = rings + ring_count * ring_bytes;
         Self { packets, cells, slot_bytes, rings, ring_bytes, bytes }
     }

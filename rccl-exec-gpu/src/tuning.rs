@@ -12,6 +12,8 @@ pub(crate) struct Tuning {
     pub(crate) machine: Machine,
     /// Packets serve a call while a rank sends or receives at most this much in one shot.
     pub(crate) packet_bytes: usize,
+    /// The same for a broadcast, in which only one rank sends.
+    pub(crate) broadcast_packet_bytes: usize,
     /// An all-reduce by packets takes one shot while a rank receives at most this much in it.
     pub(crate) one_shot_bytes: usize,
     /// A call is spread over more blocks before one receives more packets than this.
@@ -40,6 +42,7 @@ impl Tuning {
         let over_links = Self {
             machine: machine(options.fabric),
             packet_bytes: 512 * KIB,
+            broadcast_packet_bytes: 512 * KIB,
             one_shot_bytes: 192 * KIB,
             packets_per_block: 256,
             slot_bytes: 256 * KIB,
@@ -51,10 +54,12 @@ impl Tuning {
             Fabric::Memory => {
                 let blocks = (options.ranks * options.max_blocks).next_power_of_two();
                 // With a shorter tile for each peer, a round is mostly its barrier.
-                let least_slot = ((options.ranks - 1) * 16 * KIB).clamp(96 * KIB, 128 * KIB);
+                let least_slot = ((options.ranks - 1) * 16 * KIB).clamp(64 * KIB, 128 * KIB);
+                let all_slots = (options.ranks * 4096 * KIB).min(12_288 * KIB);
                 Self {
                     packet_bytes: 4096 * KIB / options.ranks,
-                    slot_bytes: (12_288 * KIB / blocks).clamp(least_slot, 512 * KIB),
+                    broadcast_packet_bytes: 8192 * KIB / options.ranks,
+                    slot_bytes: (all_slots / blocks).clamp(least_slot, 512 * KIB),
                     ring_bytes: (16_384 * KIB / blocks).clamp(128 * KIB, 512 * KIB),
                     ..over_links
                 }

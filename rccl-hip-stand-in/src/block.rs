@@ -1,7 +1,7 @@
 //! Runs one block on the calling thread, with a fiber for each lane.
 //!
-//! A lane runs until it reaches a barrier or has polled in vain. A block that only polls sleeps
-//! now and then, so that many more blocks than cores can wait for each other.
+//! A lane runs until it pauses. A block that only polls sleeps now and then, so that many more blocks
+//! than cores can wait for each other.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -19,21 +19,33 @@ const SWITCHES_PER_NAP: usize = 256;
 const NAP_STEP: Duration = Duration::from_micros(10);
 const LONGEST_NAP: Duration = Duration::from_micros(250);
 
+/// The twin of `Pause` in `emulator.cpp`, which makes its values.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+enum Pause {
+    Barrier,
+    /// It has polled in vain.
+    #[expect(dead_code)]
+    Poll,
+    /// It lets every other lane run once, so that those of a wave stay in step.
+    Step,
+}
+
 /// The twin of `Hooks` in `emulator.cpp`, with one more field.
 #[repr(C)]
 pub(crate) struct Hooks {
     thread: Cell<u32>,
     block: u32,
-    pause: extern "C" fn(&Hooks, bool),
-    running: Cell<*const Yielder<(), bool>>,
+    pause: extern "C" fn(&Hooks, Pause),
+    running: Cell<*const Yielder<(), Pause>>,
 }
 
 pub(crate) type Enter = unsafe extern "C" fn(*const Hooks);
 
-extern "C" fn pause(hooks: &Hooks, at_barrier: bool) {
+extern "C" fn pause(hooks: &Hooks, why: Pause) {
     let lane = hooks.running.get();
     // SAFETY: the calling lane set it when it last got to run, and it lies on that lane's stack.
-    unsafe { (*lane).suspend(at_barrier) };
+    unsafe { (*lane).suspend(why) };
     hooks.running.set(lane);
 }
 
@@ -73,7 +85,7 @@ impl Block {
         unsafe { enter(hooks) };
         let stacks = STACKS.with(|stacks| stacks.as_mut_ptr() as usize);
         let mut lanes = Vec::from_iter((0..self.threads as usize).map(|lane| {
-            let body = move |yielder: &Yielder<(), bool>, ()| {
+            let body = move |yielder: &Yielder<(), Pause>, ()| {
                 hooks.running.set(yielder);
                 kernel();
             };
@@ -97,11 +109,12 @@ impl Block {
                 switches += runnable.len();
                 runnable.retain(|&lane| {
                     hooks.thread.set(lane);
-                    let CoroutineResult::Yield(reached) = lanes[lane as usize].resume(()) else {
+                    let CoroutineResult::Yield(why) = lanes[lane as usize].resume(()) else {
                         return false;
                     };
-                    at_barrier.extend(reached.then_some(lane));
-                    !reached
+                    has_polled &= why != Pause::Step;
+                    at_barrier.extend((why == Pause::Barrier).then_some(lane));
+                    why != Pause::Barrier
                 });
             }
         }

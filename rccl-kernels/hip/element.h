@@ -10,11 +10,15 @@ template <class T> struct Native {
   static DEVICE T narrow(T x) { return x; }
 };
 
+// The 16-bit floats are converted two at a time.
+using Floats = float __attribute__((ext_vector_type(2)));
+
 struct Float16 {
   using Stored = _Float16;
   using Wide = float;
-  static DEVICE float widen(_Float16 x) { return x; }
-  static DEVICE _Float16 narrow(float x) { return _Float16(x); }
+  using Halves = _Float16 __attribute__((ext_vector_type(2)));
+  static DEVICE Floats widen(u32 two) { return __builtin_convertvector(bit_cast<Halves>(two), Floats); }
+  static DEVICE u32 narrow(Floats two) { return bit_cast<u32>(__builtin_convertvector(two, Halves)); }
 };
 
 // Drops the low `shift` bits, to nearest even.
@@ -25,8 +29,17 @@ DEVICE u32 round_off(u32 bits, u32 shift) {
 struct Bfloat16 {
   using Stored = u16;
   using Wide = float;
-  static DEVICE float widen(u16 x) { return bit_cast<float>(u32(x) << 16); }
-  static DEVICE u16 narrow(float x) { return x != x ? 0x7fc0 : round_off(bit_cast<u32>(x), 16); }
+  static DEVICE Floats widen(u32 two) { return {bit_cast<float>(two << 16), bit_cast<float>(two & 0xffff0000)}; }
+  static DEVICE u32 narrow(Floats two) {
+#if defined(__NVPTX__)
+    u32 bits;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(two.y), "f"(two.x));
+    return bits;
+#else
+    auto one = [](float x) INLINE { return x != x ? 0x7fc0 : round_off(bit_cast<u32>(x), 16); };
+    return one(two.x) | one(two.y) << 16;
+#endif
+  }
 };
 
 #if defined(__gfx942__) || defined(EMULATE_FNUZ)
@@ -75,23 +88,21 @@ DEVICE bool below(double a, double b, double) { return a < b || (a == b && bit_c
 template <class Element, class Raw> struct Widened {
   using Wide = typename Element::Wide;
   static constexpr u32 COUNT = sizeof(Raw) / sizeof(typename Element::Stored);
-  struct Elements {
-    typename Element::Stored at[COUNT];
-  };
 
   Wide at[COUNT];
 
   static DEVICE Widened of(Raw raw) {
-    Widened result;
-    Elements elements = bit_cast<Elements>(raw);
-    UNROLL for (u32 i = 0; i < COUNT; i++) result.at[i] = Element::widen(elements.at[i]);
-    return result;
+    const auto narrow = bit_cast<Units<Narrow>>(raw);
+    Units<Broad> broad;
+    UNROLL for (u32 i = 0; i < UNITS; i++) broad.at[i] = Element::widen(narrow.at[i]);
+    return bit_cast<Widened>(broad);
   }
 
   DEVICE Raw rounded() const {
-    Elements elements;
-    UNROLL for (u32 i = 0; i < COUNT; i++) elements.at[i] = Element::narrow(at[i]);
-    return bit_cast<Raw>(elements);
+    const auto broad = bit_cast<Units<Broad>>(*this);
+    Units<Narrow> narrow;
+    UNROLL for (u32 i = 0; i < UNITS; i++) narrow.at[i] = Element::narrow(broad.at[i]);
+    return bit_cast<Raw>(narrow);
   }
 
   DEVICE void scale(Wide factor) { UNROLL for (u32 i = 0; i < COUNT; i++) at[i] *= factor; }
@@ -122,6 +133,14 @@ template <class Element, class Raw> struct Widened {
   }
 
 private:
+  // What one conversion takes and gives.
+  using Broad = decltype(Element::widen(0));
+  using Narrow = decltype(Element::narrow(0));
+  static constexpr u32 UNITS = sizeof(Raw) / sizeof(Narrow);
+  template <class Unit> struct Units {
+    Unit at[UNITS];
+  };
+
   static DEVICE u32 kind(u32 reduction) { return IS_INTEGER<Wide> ? reduction & ~SIGNED : reduction; }
   static DEVICE Wide sign(u32 reduction) { return reduction & SIGNED ? 1ull << (8 * sizeof(Wide) - 1) : 0; }
 };

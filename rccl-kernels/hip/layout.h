@@ -11,10 +11,12 @@ constexpr u32 LINE_BYTES = 128;
 constexpr u32 SIGNATURE_BITS = 48;
 constexpr u64 READ_ONLY = 1ull << 47;
 constexpr u32 PACKETS_PER_SLOT = 8192;
-constexpr u32 MAX_OPERANDS = 4096;
+constexpr u32 MAX_OPERANDS = 5632;
 constexpr u32 MAX_FUSED_CALLS = 32;
 constexpr u32 MAX_LENDING_RANKS = 16;
 constexpr u32 PIECE_BYTES = 4096;
+constexpr u32 CELL_COPIES = 3;
+constexpr u32 LINKED_CELL_COPIES = 2;
 constexpr u32 MAX_PROGRAM_WORDS = 640;
 constexpr u32 INLINE_WORDS = 128;
 constexpr u32 UPLOAD_WORDS = 480;
@@ -122,8 +124,9 @@ struct Exchange {
   u32 end;
   u32 input_stride;
   u32 output_stride;
-  u32 shift;
-  u32 first_block;
+  u16 words;
+  u16 first_block;
+  u32 reciprocal;
 };
 
 struct PacketRing {

@@ -76,7 +76,7 @@ struct LinkedRound {
       if (name.kind == PLACE_LINK) {
         places[i] = {payloads[name.index] + message_bytes(args, name.previous)};
       } else if (name.kind == PLACE_CELL) {
-        const u32 slot = block_index() * 2 + (barriers + name.is_source) % 2;
+        const u32 slot = block_index() * LINKED_CELL_COPIES + (barriers + name.is_source) % LINKED_CELL_COPIES;
         places[i] = {state_of(args.team)->scratch[name.seat] + args.cells + slot * args.slot_bytes + name.index * args.cell_bytes};
       } else {
         const u64 buffer = name.kind == PLACE_INPUT ? args.call.input : args.call.output;
@@ -87,13 +87,13 @@ struct LinkedRound {
   }
 
   DEVICE void run(const LinkedArgs& args, const Page& page) const {
-    deal_pieces(BULK_THREADS, page.step_count, args.tile_bytes, [&](u32 task, u32 offset) INLINE {
+    deal_pieces(crew_index(), CREWS, page.step_count, args.tile_bytes, [&](u32 task, u32 offset) INLINE {
       if (offset >= bytes[task]) return;
       const LinkedStep step = steps[task];
       const Place* own = &places[step.first_place];
       const u32 piece = min(bytes[task] - offset, PIECE_BYTES);
       if (step.op != OP_COPY || (step.output && args.call.bias)) fold_piece(args, step, own, &factors[step.first_place], offset, piece);
-      else copy_piece(own, 1 + step.targets, offset, piece);
+      else copy_piece_of(own, step.targets, offset, bytes[task]);
     });
   }
 };

@@ -88,9 +88,9 @@ DEVICE void run_strands(const LinkedTransferArgs& args, u32 block, u32 blocks) {
       }
       if (!barrier_all(ok)) return;
 
-      deal_pieces(BULK_THREADS, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
+      deal_pieces(crew_index(), CREWS, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
         const Move& move = moves[task];
-        if (offset < move.bytes) copy_piece(move.places, 2, offset, min(move.bytes - offset, PIECE_BYTES));
+        if (offset < move.bytes) copy_piece_of(move.places, 1, offset, move.bytes);
       });
       release_barrier();
       if (turn.moves) turn.finish();

@@ -40,19 +40,21 @@ template <class Element>
 DEVICE void exchange_packets(const Team& team, PacketRing ring, const Exchange& exchange, u32 block, u32 index, u32 calls) {
   SHARED u64 operands[MAX_OPERANDS];
   const CallArgs& call = exchange.call;
-  const u32 shift = exchange.shift, words = 1 << shift, packets = team.ranks << shift, own = team.rank << shift;
+  const u32 words = exchange.words, packets = team.ranks * words, own = team.rank * words;
 
   // Packet `k` is word `k % words` of the block's range, to or from peer `k / words`.
-  auto offset_of = [&](u32 k) INLINE { return ((block << shift) + (k & (words - 1))) * 8; };
-  auto exists = [&](u32 k, u64 peers) INLINE { return k < packets && (peers >> (k >> shift) & 1) && offset_of(k) < exchange.stride; };
+  auto peer_of = [&](u32 k) INLINE -> u32 { return u64(2 * k) * exchange.reciprocal >> 32; };
+  auto word_of = [&](u32 k) INLINE { return k - peer_of(k) * words; };
+  auto offset_of = [&](u32 k) INLINE { return (block * words + word_of(k)) * 8; };
+  auto exists = [&](u32 k, u64 peers) INLINE { return k < packets && (peers >> peer_of(k) & 1) && offset_of(k) < exchange.stride; };
   // Shards past the end are exchanged all the same, but neither read nor written.
   auto valid_at = [&](u32 at, u32 k) INLINE { return min(min(8, i32(exchange.stride - offset_of(k))), i32(exchange.end - at)); };
   auto read = [&](u32 k) INLINE -> u64 {
-    u32 at = (k >> shift) * exchange.input_stride + offset_of(k);
+    u32 at = peer_of(k) * exchange.input_stride + offset_of(k);
     return exists(k, exchange.send_to) && valid_at(at, k) > 0 ? load_word(call.input + at, valid_at(at, k)) : 0;
   };
   auto write = [&](u32 k, u64 word) INLINE {
-    u32 at = (k >> shift) * exchange.output_stride + offset_of(k);
+    u32 at = peer_of(k) * exchange.output_stride + offset_of(k);
     i32 valid = valid_at(at, k);
     if (valid <= 0) return;
     if (unlikely(call.bias)) word = with_bias<Element>(call.reduction, word, load_word(call.bias + at, valid));
@@ -62,7 +64,7 @@ DEVICE void exchange_packets(const Team& team, PacketRing ring, const Exchange& 
   // The addresses never change. All else that the first store needs is asked for at once.
   GLOBAL State* state = state_of(team);
   const Greeter greeter(team);
-  u64 peer_scratch = state->scratch[min(thread_index() >> shift, team.ranks - 1)];
+  u64 peer_scratch = state->scratch[min(peer_of(thread_index()), team.ranks - 1)];
   await_previous_kernel();
   const Counters counters = read_counters(team);
   bool ok = !is_stopped(team);
@@ -72,10 +74,10 @@ DEVICE void exchange_packets(const Team& team, PacketRing ring, const Exchange& 
   const PacketSlot slot(ring, counters.slots + block_index());
   if (ok && block == 0) greeter.greet(job);
   for (u32 k = thread_index(); ok && k < packets; k += team.threads) {
-    u32 peer = k >> shift;
+    u32 peer = peer_of(k);
     if (k != thread_index()) peer_scratch = state->scratch[peer], word = read(k);
     if (!exists(k, exchange.send_to)) continue;
-    if (peer != team.rank) slot.send(peer_scratch, own + (k & (words - 1)), word);
+    if (peer != team.rank) slot.send(peer_scratch, own + word_of(k), word);
     else if (exchange.reduce_from) operands[k] = word;
     else write(k, word);
   }
@@ -85,7 +87,7 @@ DEVICE void exchange_packets(const Team& team, PacketRing ring, const Exchange& 
 
   if (exchange.reduce_from) {
     for (u32 k = thread_index(); ok && k < packets; k += team.threads) {
-      if (k >> shift != team.rank && exists(k, exchange.reduce_from)) ok = slot.receive(job, k >> shift, k, operands[k]);
+      if (peer_of(k) != team.rank && exists(k, exchange.reduce_from)) ok = slot.receive(job, peer_of(k), k, operands[k]);
     }
     ok = barrier_all(ok);
     admit_next_kernel();
@@ -103,7 +105,7 @@ DEVICE void exchange_packets(const Team& team, PacketRing ring, const Exchange& 
 
   for (u32 k = thread_index(); exchange.collect_from && ok && k < packets; k += team.threads) {
     if (!exists(k, exchange.collect_from)) continue;
-    ok = slot.receive(job, k >> shift, exchange.reduce_from ? packets + k : k, word);
+    ok = slot.receive(job, peer_of(k), exchange.reduce_from ? packets + k : k, word);
     if (ok) write(k, word);
   }
 

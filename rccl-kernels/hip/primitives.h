@@ -33,6 +33,9 @@ using Pair = u64 __attribute__((ext_vector_type(2)));
 #define GLOBAL
 #endif
 
+// The threads that work on one piece: a wave, or half of one.
+constexpr u32 CREW = 32;
+
 #define INLINE __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("nounroll")
@@ -42,6 +45,8 @@ template <class T> DEVICE T min(T a, T b) { return b < a ? b : a; }
 template <class T> DEVICE T max(T a, T b) { return a < b ? b : a; }
 template <class To, class From> DEVICE To bit_cast(From from) { return __builtin_bit_cast(To, from); }
 DEVICE bool unlikely(bool condition) { return __builtin_expect(condition, false); }
+// Ends a branch that the compiler is not to turn into selections.
+DEVICE void keep_branch() { asm volatile(""); }
 
 // Each platform provides:
 //   thread_index(), block_index()
@@ -50,10 +55,14 @@ DEVICE bool unlikely(bool condition) { return __builtin_expect(condition, false)
 //   await_previous_kernel()    before the first memory access, since a launch may be early
 //   admit_next_kernel()        lets the next launch be early, once every block has called it
 //   relax()                    between two polls
+//   opaque(value)              the value, of which the compiler then knows nothing
+//   crew_barrier()             of one crew, for shared memory
 //   load_relaxed, store_relaxed   of a word or a Pair, at system scope
 //   load_streaming, store_streaming   of a Vector that is not worth caching
+//   load_cached                of one that may be
 // and these, which hand a block's stores to a peer:
 //   sender:    every thread  release_barrier();  then one thread  publish(flag, value)
+//              or  release_to(publishes, threads),  which need not hold up a wave that does not
 //   receiver:  one thread  poll(flag)  until it has the value, acquire();  then a barrier
 
 #if defined(__NVPTX__)
@@ -78,6 +87,11 @@ DEVICE void admit_next_kernel() {
 #endif
 }
 DEVICE void relax() {}
+DEVICE u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+DEVICE void crew_barrier() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
 DEVICE u64 load_relaxed(u64 address) {
   u64 value;
@@ -100,12 +114,21 @@ DEVICE Vector load_streaming(u64 address) {
   asm volatile("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(address));
   return {x, y, z, w};
 }
+DEVICE Vector load_cached(u64 address) {
+  u32 x, y, z, w;
+  asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"(address));
+  return {x, y, z, w};
+}
 DEVICE void store_streaming(u64 address, Vector v) {
   asm volatile("st.global.cs.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w));
 }
 
 // A release here is cumulative: it covers what the barrier ordered before it.
 DEVICE void release_barrier() { barrier(); }
+DEVICE void release_to(bool publishes, u32 threads) {
+  if (publishes) asm volatile("barrier.sync 1, %0;" ::"r"(threads) : "memory");
+  else asm volatile("barrier.arrive 1, %0;" ::"r"(threads) : "memory");
+}
 DEVICE void publish(u64 flag, u64 value) {
   asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(flag), "l"(value) : "memory");
 }
@@ -130,6 +153,7 @@ DEVICE void store_pair_relaxed(u64 address, Pair pair) {
   store_relaxed(address, pair.x);
   store_relaxed(address + 8, pair.y);
 }
+DEVICE Vector load_cached(u64 address) { return *global<Vector>(address); }
 DEVICE void await_previous_kernel() {}
 DEVICE void admit_next_kernel() {}
 DEVICE u64 poll(u64 flag) { return load_relaxed(flag); }
@@ -144,6 +168,15 @@ DEVICE void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 DEVICE void relax() { __builtin_amdgcn_s_sleep(1); }
+DEVICE u32 opaque(u32 value) {
+  asm volatile("" : "+v"(value));
+  return value;
+}
+DEVICE void crew_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
 DEVICE Vector load_streaming(u64 address) { return __builtin_nontemporal_load(global<Vector>(address)); }
 DEVICE void store_streaming(u64 address, Vector v) { __builtin_nontemporal_store(v, global<Vector>(address)); }
 DEVICE void release() {
@@ -156,14 +189,16 @@ DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
 
 #else
 
-// The emulator runs a block on one thread, and switches between its lanes in the last two.
+// The emulator runs a block on one thread, and switches between its lanes in the last three.
 extern "C" u32 emulator_thread_index(), emulator_block_index();
-extern "C" void emulator_barrier(), emulator_relax();
+extern "C" void emulator_barrier(), emulator_relax(), emulator_keep_step();
 
 DEVICE u32 thread_index() { return emulator_thread_index(); }
 DEVICE u32 block_index() { return emulator_block_index(); }
 DEVICE void barrier() { emulator_barrier(); }
 DEVICE void relax() { emulator_relax(); }
+DEVICE u32 opaque(u32 value) { return value; }
+DEVICE void crew_barrier() { emulator_keep_step(); }
 DEVICE Vector load_streaming(u64 address) { return *global<Vector>(address); }
 DEVICE void store_streaming(u64 address, Vector v) { *global<Vector>(address) = v; }
 DEVICE void release() { __atomic_thread_fence(__ATOMIC_RELEASE); }
@@ -187,6 +222,7 @@ DEVICE void release_barrier() {
   release();
   barrier();
 }
+DEVICE void release_to(bool, u32) { release_barrier(); }
 DEVICE void publish(u64 flag, u64 value) {
   release();
   store_relaxed(flag, value);

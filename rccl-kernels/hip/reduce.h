@@ -3,32 +3,54 @@
 #include "copy.h"
 #include "element.h"
 
-// The usual case, which runs straight through: a sum of whole vectors, times `factor`.
+// The usual case: a sum, times `factor`, of more than half of `MAX_SOURCES` sources.
 template <class Element, u32 MAX_SOURCES>
-DEVICE void sum_vectors(Step step, const Place* places, typename Element::Wide factor, u32 offset, u32 bytes) {
+DEVICE void sum_piece(Step step, const Place* places, typename Element::Wide factor, Piece piece) {
   using Sum = Widened<Element, Vector>;
-  constexpr u32 VECTORS = 2 * PIECE_VECTORS / MAX_SOURCES;
-  const u32 count = own_vectors(bytes);
-  offset += thread_index() % CREW * 16;
-  Vector raw[MAX_SOURCES][VECTORS] = {};
-  UNROLL for (u32 s = 0; s < MAX_SOURCES; s++) {
-    if (s < step.sources) places[s].start_load(offset, raw[s], count);
-  }
-  UNROLL for (u32 s = 0; s < MAX_SOURCES; s++) {
-    if (s < step.sources) places[s].finish_load(offset, raw[s], count);
-  }
-  UNROLL for (u32 v = 0; v < VECTORS; v++) {
-    Sum sum = Sum::of(raw[0][v]);
-    UNROLL for (u32 s = 1; s < MAX_SOURCES; s++) {
-      if (s < step.sources) sum.combine(SUM, Sum::of(raw[s][v]));
+  constexpr u32 VECTORS = 2 * PIECE_VECTORS / MAX_SOURCES, LEAST_SOURCES = MAX_SOURCES / 2 + 1;
+  auto each_source = [&](auto visit) INLINE {
+    UNROLL for (u32 s = 0; s < MAX_SOURCES; s++) {
+      if (s < LEAST_SOURCES || s < step.sources) visit(s, places[s].address() + (piece.offset + own_offset()));
     }
-    sum.scale(factor);
-    raw[0][v] = sum.rounded();
+  };
+  Vector raw[MAX_SOURCES][VECTORS];
+  // What is left undefined would take up registers all through the kernel's loop.
+  auto clear_from = [&](u32 source) INLINE {
+    UNROLL for (u32 i = source * VECTORS; i < MAX_SOURCES * VECTORS; i++) raw[i / VECTORS][i % VECTORS] = 0;
+  };
+  if (unlikely(!piece.is_full)) {
+    clear_from(0);
+    each_source([&](u32 s, u64 address) INLINE { load_vectors(address & ~15ull, raw[s], true, own_vectors(piece.bytes)); });
+  } else {
+    clear_from(LEAST_SOURCES);
+    if (piece.streams) each_source([&](u32 s, u64 address) INLINE { load_vectors(address & ~15ull, raw[s], true); });
+    else each_source([&](u32 s, u64 address) INLINE { load_vectors(address & ~15ull, raw[s], false); });
   }
+  if (unlikely(!piece.is_aligned)) each_source([&](u32 s, u64 address) INLINE { finish_loads(address, raw[s], piece.bytes); });
+
+  auto sum_of = [&](u32 v) INLINE {
+    Sum sum = Sum::of(raw[0][v]);
+    each_source([&](u32 s, u64) INLINE { if (s) sum.combine(SUM, Sum::of(raw[s][v])); });
+    sum.scale(factor);
+    return sum.rounded();
+  };
+  Vector sums[VECTORS] = {};
+  if constexpr (VECTORS == 2 && Sum::COUNT > 4) {
+    // Unrolled, this would crowd the instruction cache.
+    NO_UNROLL for (u32 v = 0; v < 2; v++) {
+      sums[0] = sums[1], sums[1] = sum_of(0);
+      UNROLL for (u32 s = 0; s < MAX_SOURCES; s++) raw[s][0] = raw[s][1];
+    }
+  } else {
+    UNROLL for (u32 v = 0; v < VECTORS; v++) sums[v] = sum_of(v);
+  }
+
+  const Place* targets = places + step.sources;
+  if (!piece.is_ragged()) return store_whole(targets, step.targets, piece.offset, sums);
   NO_UNROLL for (u32 t = 0; t < step.targets; t++) {
-    const Place target = places[step.sources + t];
-    if (unlikely(target.bits % 16)) target.store_skewed<typename Element::Stored>(offset, raw[0], count);
-    else target.store(offset, raw[0], count);
+    const u64 start = targets[t].address() + piece.offset;
+    if ((start | piece.bytes) % 16) store_ragged(start, sums, piece.bytes);
+    else store_vectors(start + own_offset(), sums, false, own_vectors(piece.bytes));
   }
 }
 
@@ -50,7 +72,7 @@ template <class Element> struct Reducer {
   DEVICE void fold(const Place* sources, u32 first, u32 count) {
     Vector raw[BATCH][VECTORS] = {};
     UNROLL for (u32 s = 0; s < BATCH; s++) {
-      if (s < count) sources[first + s].start_load(offset, raw[s], vectors());
+      if (s < count) load_vectors((sources[first + s].address() + offset) & ~15ull, raw[s], true, vectors());
     }
     NO_UNROLL for (u32 s = first; s < first + count; s++) {
       UNROLL for (u32 v = 0; v < VECTORS; v++) {
@@ -84,22 +106,10 @@ template <class Element> struct Reducer {
 // step that does not reduce, this is the copy that applies a bias.
 template <class Element>
 DEVICE void reduce_piece(const Team& team, const CallArgs& call, Step step, const Place* places,
-                         const typename Element::Wide* scalars, u32 offset, u32 bytes) {
-  using Wide = typename Element::Wide;
+                         const typename Element::Wide* scalars, Piece piece) {
   using Reducer = Reducer<Element>;
-  // Widened bytes would need too many registers.
-  if constexpr (sizeof(typename Element::Stored) > 1) {
-    // Dividing a float by a power of two is the same as multiplying it.
-    const bool scales = call.reduction == AVERAGE && !IS_INTEGER<Wide> && (team.ranks & (team.ranks - 1)) == 0;
-    if ((call.reduction == SUM || scales) && !call.bias && step.sources <= 8 && bytes % 16 == 0) {
-      const Wide factor = scales ? bit_cast<float>((127 - __builtin_ctz(team.ranks)) << 23) : 1;
-      if (step.parts == 1) return sum_vectors<Element, 2>(step, places, factor, offset, bytes);
-      if (step.parts == 2) return sum_vectors<Element, 4>(step, places, factor, offset, bytes);
-      return sum_vectors<Element, 8>(step, places, factor, offset, bytes);
-    }
-  }
-  NO_UNROLL for (u32 own = thread_index() % CREW * 16; own < bytes; own += Reducer::VECTORS * CREW_BYTES) {
-    Reducer reducer = {call, scalars, step.parts ? call.reduction : SUM, offset + own, bytes - own};
+  NO_UNROLL for (u32 own = own_offset(); own < piece.bytes; own += Reducer::VECTORS * CREW_BYTES) {
+    Reducer reducer = {call, scalars, step.parts ? call.reduction : SUM, piece.offset + own, piece.bytes - own};
     NO_UNROLL for (u32 first = 0; first < step.sources; first += Reducer::BATCH) {
       reducer.fold(places, first, min(step.sources - first, Reducer::BATCH));
     }

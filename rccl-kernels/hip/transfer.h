@@ -187,9 +187,9 @@ DEVICE void run_transfers(const TransferArgs& args) {
     const bool lends = end.sends && end.lent;
     if (lends) end.tell_peer(before);
     if (move_count) {
-      deal_pieces(team.threads, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
+      deal_pieces(crew_index(), CREWS, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
         const Move& move = moves[task];
-        if (offset < move.bytes) copy_piece(move.places, 2, offset, min(move.bytes - offset, PIECE_BYTES));
+        if (offset < move.bytes) copy_piece_of(move.places, 1, offset, move.bytes);
       });
       release_barrier();
       if (thread_index() == 0) move_count = longest_move = 0;

@@ -86,7 +86,7 @@ DEVICE void fold_piece(const LinkedArgs& args, LinkedStep step, const Place* pla
   const u32 in = reads_wire ? args.widening : 0, out = writes_wire ? args.widening : 0;
   const u32 unit = args.element_bytes == 1 ? 8 : 16;
 
-  NO_UNROLL for (u32 own = thread_index() % CREW * unit; own < bytes; own += CREW * unit) {
+  NO_UNROLL for (u32 own = member_index() * unit; own < bytes; own += CREW * unit) {
     const u32 at = offset + own, valid = min(bytes - own, unit);
     Operands operands = {places, step.sources, at << in, valid << in};
     Vector bias = {}, result = {}, unbiased = {};

@@ -59,13 +59,17 @@ shared! {
     /// The 16-byte packets that one block can receive.
     const PACKETS_PER_SLOT: usize = 8192;
     /// The most packets that one block can reduce.
-    const MAX_OPERANDS: usize = 4096;
+    const MAX_OPERANDS: usize = 5632;
     /// The most calls in one launch, whose arguments must stay under 4 KiB.
     const MAX_FUSED_CALLS: usize = 32;
     /// The most ranks whose collectives can use each other's buffers.
     const MAX_LENDING_RANKS: usize = 16;
     /// What 32 threads copy at a time.
     const PIECE_BYTES: usize = 4096;
+    /// How many copies of each cell the plan kernel takes turns with.
+    const CELL_COPIES: usize = 3;
+    /// The same in plans with links.
+    const LINKED_CELL_COPIES: usize = 2;
     /// The longest program: see [`Schedule::program`].
     const MAX_PROGRAM_WORDS: usize = 640;
     /// The longest table that fits in [`TransferArgs`].
@@ -282,10 +286,12 @@ shared! {
         input_stride: u32,
         /// The same for the output.
         output_stride: u32,
-        /// A block takes `1 << shift` words of each chunk.
-        shift: u32,
+        /// How many words of each chunk a block takes.
+        words: u16,
         /// The first of the launch's blocks that serve it.
-        first_block: u32,
+        first_block: u16,
+        /// 2^31 over `words`, rounded up, since a GPU has no quick division.
+        reciprocal: u32,
     }
 
     /// The slots in scratch memory that packets arrive in. Each block that is launched takes the next.

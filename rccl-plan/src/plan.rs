@@ -16,9 +16,10 @@
 //!
 //! # Cells
 //!
-//! Within a team, tiles travel through *cells* in the ranks' scratch memory. Executors keep two
-//! copies of each cell and alternate by round. The last round of a call writes no cell, so it needs
-//! no barrier after it: the first round of the next call is the same round.
+//! Within a team, tiles travel through *cells* in the ranks' scratch memory. Executors keep at least
+//! two copies of each cell and take them in turn, by round. The last stage writes no cell and uses no
+//! peer's buffer. So a call's last round needs no barrier after it: the first round of the next call
+//! is the same round.
 //!
 //! If some of a team's GPUs may not use P2P, its scratch is in host memory. Each GPU then also has an
 //! *annex* in its own memory, for the cells that only it and its P2P peers use.

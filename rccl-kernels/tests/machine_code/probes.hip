@@ -11,6 +11,12 @@ KERNEL(BULK_THREADS) send(u64 data, u64 flag) {
   publish(flag, 1);
 }
 
+KERNEL(BULK_THREADS) send_early(u64 data, u64 flag) {
+  *global<u32>(data) = thread_index();
+  release_to(thread_index() < CREW, BULK_THREADS);
+  publish(flag, 1);
+}
+
 KERNEL(BULK_THREADS) receive(u64 data, u64 flag) {
   while (!poll(flag)) relax();
   acquire();

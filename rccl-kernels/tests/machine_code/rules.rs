@@ -11,10 +11,12 @@ fn expected(target: &str, probe: &str) -> Vec<Event> {
         "relaxed" => vec![SystemLoad, flag_store],
         "packet" if is_ptx => vec![SystemLoad, SystemStore],
         "packet" => vec![SystemLoad, SystemLoad, flag_store, flag_store],
-        "send" if is_ptx => vec![Store, Barrier, ReleaseStore],
+        "send" | "send_early" if is_ptx => vec![Store, Barrier, ReleaseStore],
         // Its L2 cache holds nothing back from other devices.
-        "send" if target == "gfx1100" => vec![Store, Drain, Barrier, Store],
-        "send" => vec![Store, WriteBack, Drain, Barrier, WriteBack, Drain, flag_store],
+        "send" | "send_early" if target == "gfx1100" => vec![Store, Drain, Barrier, Store],
+        "send" | "send_early" => {
+            vec![Store, WriteBack, Drain, Barrier, WriteBack, Drain, flag_store]
+        }
         "receive" if is_ptx => vec![AcquireLoad, Barrier, Load],
         "receive" => vec![SystemLoad, Invalidate, Barrier, Load],
         _ => panic!("{probe} is no probe"),
