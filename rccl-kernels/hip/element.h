@@ -1,4 +1,4 @@
-// The arithmetic: widen, fold in rank order, round once. It agrees bit for bit with the host's.
+// The arithmetic: widen, fold in rank order, round once. It gives the host's bits, but for a NaN's payload.
 #pragma once
 #include "layout.h"
 

@@ -26,7 +26,7 @@ struct Lane {
   u64 origins[MAX_PROGRAM_WORDS];
   // The copy of the cells that round 0 reads.
   u32 first_copy;
-  // The crews that have no thread to meet a peer.
+  // The crews in whose wave no thread meets a peer.
   u32 workers;
   // Whether the call is a sum, times `factor`, with no bias.
   bool is_sum;

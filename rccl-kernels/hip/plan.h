@@ -64,11 +64,11 @@ template <class Element> struct PlanRun {
     const bool are_own_aligned = lane.resolve(team, call, chosen);
     lane.prepare(team, chosen, round, barriers % CELL_COPIES);
     if (thread_index() == 0) {
-      // Dividing a float by a power of two is the same as multiplying it.
+      // Dividing a float by a power of two is the same as multiplying by the reciprocal.
       const bool scales = call.reduction == AVERAGE && !IS_INTEGER<Wide> && (team.ranks & (team.ranks - 1)) == 0;
       lane.factor = scales ? bit_cast<float>((127 - __builtin_ctz(team.ranks)) << 23) : 1;
       lane.is_sum = (call.reduction == SUM || scales) && !call.bias;
-      lane.workers = CREWS - (team.ranks + CREW - 1) / CREW;
+      lane.workers = CREWS - (team.ranks + WAVE - 1) / WAVE * (WAVE / CREW);
       lane.first_copy = (barriers + CELL_COPIES - round) % CELL_COPIES;
       lane.schedule = chosen, lane.is_staged = round == 0;
       lane.sequence = job.sequence, lane.barriers_before = barriers - round;

@@ -49,6 +49,7 @@ DEVICE bool unlikely(bool condition) { return __builtin_expect(condition, false)
 DEVICE void keep_branch() { asm volatile(""); }
 
 // Each platform provides:
+//   WAVE                       the most threads that run in step
 //   thread_index(), block_index()
 //   barrier()                  of the whole block
 //   barrier_all(ok)            the same, and whether every thread passed true
@@ -66,6 +67,8 @@ DEVICE void keep_branch() { asm volatile(""); }
 //   receiver:  one thread  poll(flag)  until it has the value, acquire();  then a barrier
 
 #if defined(__NVPTX__)
+
+constexpr u32 WAVE = 32;
 
 DEVICE u32 thread_index() { return __nvvm_read_ptx_sreg_tid_x(); }
 DEVICE u32 block_index() { return __nvvm_read_ptx_sreg_ctaid_x(); }
@@ -141,6 +144,8 @@ DEVICE u64 poll(u64 flag) {
 DEVICE void acquire() {}
 
 #else
+
+constexpr u32 WAVE = 64;
 
 DEVICE u64 load_relaxed(u64 address) {
   return __scoped_atomic_load_n(global<u64>(address), __ATOMIC_RELAXED, __MEMORY_SCOPE_SYSTEM);

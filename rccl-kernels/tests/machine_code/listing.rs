@@ -135,7 +135,7 @@ fn ptx_event(word: &str) -> Option<Event> {
         ["ld" | "st", "relaxed" | "acquire" | "release", ..] => TooNarrow,
         ["ld", "global", ..] => Load,
         ["st", "global", ..] => Store,
-        ["barrier", _, ..] => Barrier,
+        ["barrier", "sync" | "red", ..] => Barrier,
         _ => return None,
     })
 }

@@ -135,6 +135,7 @@ fn a_fence_that_is_removed_or_narrowed_is_noticed() {
         (probes, &with_write_back, r#"__ATOMIC_RELEASE, "")"#, r#"__ATOMIC_RELEASE, "agent")"#),
         (probes, &with_write_back[1..], "__MEMORY_SCOPE_SYSTEM", "__MEMORY_SCOPE_DEVICE"),
         (probes, nvidia, "st.release.sys", "st.relaxed.sys"),
+        (probes, nvidia, "if (publishes)", "if (!publishes)"),
         (probes, nvidia, "ld.acquire.sys", "ld.acquire.gpu"),
         (transfers, &["gfx942"], "acquire();", "{}"),
         (transfers, &["gfx942"], "release_barrier();", "barrier();"),

@@ -13,7 +13,7 @@ KERNEL(BULK_THREADS) send(u64 data, u64 flag) {
 
 KERNEL(BULK_THREADS) send_early(u64 data, u64 flag) {
   *global<u32>(data) = thread_index();
-  release_to(thread_index() < CREW, BULK_THREADS);
+  release_to(true, BULK_THREADS);
   publish(flag, 1);
 }
 
