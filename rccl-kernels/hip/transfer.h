@@ -182,7 +182,10 @@ DEVICE void run_transfers(const TransferArgs& args) {
         ok = wait.goes_on(job, queue.peer);
       }
     }
-    if (!barrier_all(ok)) return end.give_up();
+    const bool is_last_turn = barrier_all(ok && cursor.message == queue.count);
+    // No sooner, since the next kernel would hold compute units while it waits.
+    if (is_last_turn) admit_next_kernel();
+    else if (!barrier_all(ok)) return end.give_up();
     // A loan has nothing to copy, and its receiver need not wait while this block copies for others.
     const bool lends = end.sends && end.lent;
     if (lends) end.tell_peer(before);
@@ -195,6 +198,7 @@ DEVICE void run_transfers(const TransferArgs& args) {
       if (thread_index() == 0) move_count = longest_move = 0;
     }
     if (!lends) end.tell_peer(before);
+    if (is_last_turn) break;
   }
   end.close();
 }
