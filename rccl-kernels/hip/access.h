@@ -20,10 +20,10 @@ DEVICE void store_word(u64 address, u64 word, u32 valid) {
   } else if ((address | valid) % 4 == 0) {
     *global<u32>(address) = word;
     if (valid > 4) *global<u32>(address + 4) = word >> 32;
-  } else if (address % 2 == 0 && valid == 8) {
-    *global<u16>(address) = word;
-    *global<u32>(address + 2) = word >> 16;
-    *global<u16>(address + 6) = word >> 48;
+  } else if ((address | valid) % 2 == 0) {
+    UNROLL for (u32 i = 0; i < 8; i += 2) {
+      if (i < valid) *global<u16>(address + i) = word >> 8 * i;
+    }
   } else {
     NO_UNROLL for (u32 i = 0; i < valid; i++) *global<u8>(address + i) = word >> 8 * i;
   }
