@@ -1,17 +1,20 @@
 //! Decides whether a collective goes by packets, and who then sends what to whom.
 
 use rccl_device::Reduction;
-use rccl_kernels::layout::{Exchange, MAX_OPERANDS, MAX_WAVE, PACKET_THREADS, PACKETS_PER_SLOT};
+use rccl_kernels::layout::{
+    Exchange, LINE_BYTES, MAX_OPERANDS, MAX_WAVE, PACKET_THREADS, PACKETS_PER_SLOT,
+};
 use rccl_plan::{Call, Collective, Cut, Signature};
 
 use crate::Options;
 use crate::collective::call_args;
+use crate::scratch::PACKET_BYTES;
 use crate::tuning::Tuning;
 
 /// The data in one packet.
 const WORD_BYTES: usize = 8;
 /// A block's packets from each peer start a cache line.
-const PACKETS_PER_LINE: usize = 8;
+const PACKETS_PER_LINE: usize = LINE_BYTES / PACKET_BYTES;
 
 /// One rank's part in a collective by packets.
 pub(crate) struct Part {

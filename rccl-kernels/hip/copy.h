@@ -69,10 +69,9 @@ DEVICE void copy_piece(const Place* places, u32 targets, Piece piece) {
   store_whole(places + 1, targets, piece.offset, data);
 }
 
-// The same for the piece at `offset` of `bytes`, where the alignment is not known beforehand.
-DEVICE void copy_piece_of(const Place* places, u32 targets, u32 offset, u32 bytes) {
+// The same where the alignment is not known beforehand.
+DEVICE void copy_piece(const Place* places, u32 targets, u32 offset, u32 bytes) {
   u32 bits = 0;
   NO_UNROLL for (u32 i = 0; i <= targets; i++) bits |= places[i].bits;
-  bytes = min(bytes - offset, PIECE_BYTES);
   copy_piece(places, targets, {offset, bytes, bytes == PIECE_BYTES, bits % 16 == 0, true});
 }

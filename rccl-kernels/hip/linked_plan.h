@@ -93,7 +93,7 @@ struct LinkedRound {
       const Place* own = &places[step.first_place];
       const u32 piece = min(bytes[task] - offset, PIECE_BYTES);
       if (step.op != OP_COPY || (step.output && args.call.bias)) fold_piece(args, step, own, &factors[step.first_place], offset, piece);
-      else copy_piece_of(own, step.targets, offset, bytes[task]);
+      else copy_piece(own, step.targets, offset, piece);
     });
   }
 };

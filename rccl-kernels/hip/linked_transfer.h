@@ -88,10 +88,7 @@ DEVICE void run_strands(const LinkedTransferArgs& args, u32 block, u32 blocks) {
       }
       if (!barrier_all(ok)) return;
 
-      deal_pieces(crew_index(), CREWS, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
-        const Move& move = moves[task];
-        if (offset < move.bytes) copy_piece_of(move.places, 1, offset, move.bytes);
-      });
+      copy_moves(moves, move_count, longest_move);
       release_barrier();
       if (turn.moves) turn.finish();
       done = done && (strand >= args.strands || turn.is_done());

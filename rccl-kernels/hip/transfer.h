@@ -25,6 +25,14 @@ struct Move {
   u32 bytes;
 };
 
+// The whole block copies `count` moves, of which the longest has `longest` bytes.
+DEVICE void copy_moves(const Move* moves, u32 count, u32 longest) {
+  deal_pieces(crew_index(), CREWS, count, longest, [&](u32 task, u32 offset) INLINE {
+    const Move& move = moves[task];
+    if (offset < move.bytes) copy_piece(move.places, 1, offset, min(move.bytes - offset, PIECE_BYTES));
+  });
+}
+
 // The part of a message that this lane carries.
 struct Share {
   u64 start, bytes;
@@ -190,10 +198,7 @@ DEVICE void run_transfers(const TransferArgs& args) {
     const bool lends = end.sends && end.lent;
     if (lends) end.tell_peer(before);
     if (move_count) {
-      deal_pieces(crew_index(), CREWS, move_count, longest_move, [&](u32 task, u32 offset) INLINE {
-        const Move& move = moves[task];
-        if (offset < move.bytes) copy_piece_of(move.places, 1, offset, move.bytes);
-      });
+      copy_moves(moves, move_count, longest_move);
       release_barrier();
       if (thread_index() == 0) move_count = longest_move = 0;
     }

@@ -58,7 +58,7 @@ shared! {
     const READ_ONLY: u64 = 1 << 47;
     /// The 16-byte packets that one block can receive.
     const PACKETS_PER_SLOT: usize = 8192;
-    /// The most packets that one block can reduce.
+    /// The most packets that one block can reduce. Their data must fit in 48 KiB of shared memory.
     const MAX_OPERANDS: usize = 5632;
     /// The most calls in one launch, whose arguments must stay under 4 KiB.
     const MAX_FUSED_CALLS: usize = 32;
