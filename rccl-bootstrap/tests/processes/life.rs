@@ -12,6 +12,7 @@ tests![
     sixteen_processes_exchange_descriptors,
     descriptors_that_cannot_pass_are_a_distinct_error_on_both_sides,
     running_out_of_descriptors_is_an_error_and_no_hang,
+    a_rank_without_room_for_its_peers_descriptors_says_so,
     every_survivor_hears_of_a_death_and_can_shrink,
     a_death_is_seen_though_a_forked_child_lives_on,
     a_forked_child_that_exits_disturbs_nothing,
@@ -67,7 +68,7 @@ fn descriptors_that_cannot_pass_are_a_distinct_error_on_both_sides() {
 }
 
 fn running_out_of_descriptors_is_an_error_and_no_hang() {
-    // Each limit runs out at another step: poller, listeners, links, pidfds, or the parcels.
+    // Each limit runs out at another step: poller, listeners, links or pidfds.
     let ranks = spawn(4, Layout::OneHost);
     order(&ranks, "timeout 1000");
     let mut failures = 0;
@@ -87,14 +88,29 @@ fn running_out_of_descriptors_is_an_error_and_no_hang() {
         order(&ranks, "drop");
     }
     assert!((1..13).contains(&failures));
+}
 
-    ranks[2].order("descriptors 24");
-    init(&ranks);
-    ranks[2].send("exchange 0 1 2 3");
-    // Once another has its parcel, it has made its own files, and only receiving can fail.
-    ranks[0].order("exchange 2");
-    order([&ranks[1], &ranks[3]], "exchange 2");
-    assert!(ranks[2].answer().contains("too many open files"));
+fn a_rank_without_room_for_its_peers_descriptors_says_so() {
+    for peer_is_early in [false, true] {
+        let ranks = spawn(4, Layout::OneHost);
+        init(&ranks);
+        // Its own parcel takes 8 and a peer's 4. So one peer's fits, whenever it comes, and three
+        // do not, even if a link is still to open or to close.
+        ranks[2].order("spare_descriptors 16");
+        if peer_is_early {
+            ranks[0].send("exchange 2");
+            thread::sleep(Duration::from_millis(100));
+            ranks[2].send("exchange 0 1 2 3");
+        } else {
+            ranks[2].send("exchange 0 1 2 3");
+            ranks[0].send("exchange 2");
+        }
+        // Once another has its parcel, only receiving can fail.
+        assert_eq!(ranks[0].answer(), "ok");
+        order([&ranks[1], &ranks[3]], "exchange 2");
+        let answer = ranks[2].answer();
+        assert!(answer.contains("descriptors: too many open files"), "{answer}");
+    }
 }
 
 fn every_survivor_hears_of_a_death_and_can_shrink() {

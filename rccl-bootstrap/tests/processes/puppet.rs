@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::process::{self, Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -11,6 +11,7 @@ use std::{env, thread};
 
 use rccl_bootstrap::{Event, Family, Options, Result, Session, UniqueId};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::dup;
 use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitOptions, kill_process, setrlimit, waitpid,
 };
@@ -87,8 +88,7 @@ struct State {
 }
 
 pub(crate) fn obey() {
-    let limit = Rlimit { current: Some(256), maximum: Some(256) };
-    setrlimit(Resource::Nofile, limit).unwrap();
+    limit_descriptors(256);
     let (sender, events) = mpsc::channel();
     let mut state = State { options: Options::default(), sessions: Vec::new(), sender, events };
     for line in io::stdin().lines() {
@@ -117,9 +117,11 @@ impl State {
             ["host", name] => self.options.host_id = Some(name.into()),
             ["timeout", time] => self.options.init_timeout = millis(time),
             ["heartbeat", time] => self.options.heartbeat_limit = millis(time),
-            ["descriptors", count] => {
-                let limit = Rlimit { current: Some(number(count) as u64), maximum: Some(256) };
-                setrlimit(Resource::Nofile, limit).unwrap();
+            ["descriptors", count] => limit_descriptors(number(count) as u64),
+            ["spare_descriptors", count] => {
+                // Each takes the lowest free number, so those that were inherited do not count.
+                let spare: Vec<_> = (0..number(count)).map(|_| dup(io::stdin()).unwrap()).collect();
+                limit_descriptors(spare.last().unwrap().as_raw_fd() as u64 + 1);
             }
             // SAFETY: `setuid` has no preconditions.
             ["become_nobody"] => assert_eq!(unsafe { libc::setuid(65534) }, 0),
@@ -214,6 +216,10 @@ impl State {
         (0..size).map(fork_rank).collect::<Vec<_>>().into_iter().for_each(expect_success);
         Ok(())
     }
+}
+
+fn limit_descriptors(limit: u64) {
+    setrlimit(Resource::Nofile, Rlimit { current: Some(limit), maximum: Some(256) }).unwrap();
 }
 
 fn expect_success(pid: i32) {
