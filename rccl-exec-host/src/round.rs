@@ -1,10 +1,8 @@
 //! Carries out the steps of one round.
 
-use std::ptr;
-
 use rccl_device::Reduction;
 use rccl_device::link::Span;
-use rccl_kernels::host::{Reducer, copy_for_peer, copy_streaming, finish_streaming};
+use rccl_kernels::host::{Reducer, copy, copy_for_peer, copy_streaming, finish_streaming, streams};
 use rccl_plan::{Call, Chunks, Direction, Op, Place, Step};
 
 use crate::direct::{Buffers, Direct, Unread};
@@ -12,9 +10,6 @@ use crate::mail::Mail;
 use crate::program::Program;
 use crate::protocol::{Barrier, Node};
 use crate::scratch::{Header, LINE_PAIR, Scratch, data_offset};
-
-/// A rank's output of this size would not stay in the cache anyway.
-pub(crate) const STREAMING_BYTES: usize = 8 << 20;
 
 /// A reduction that makes several passes does so on pieces that stay in the first-level cache.
 const PIECE: usize = 4 << 10;
@@ -37,8 +32,9 @@ impl Tiling {
     pub(crate) fn new(program: &Program, call: &Call) -> Self {
         let (plan, signature) = (&program.plan, &call.signature);
         let has_wire = plan.message_tiles > 0 && signature.collective.reduces();
-        let widening = 1 + usize::from(has_wire && signature.datatype.wire() != signature.datatype);
-        let (chunks, longest) = (plan.cut.chunks(signature.bytes()), program.tile / widening);
+        let widens = has_wire && signature.datatype.wire() != signature.datatype;
+        let (widening, longest) = if widens { (2, program.tile / 2) } else { (1, program.tile) };
+        let chunks = plan.cut.chunks(signature.bytes());
         let (tile, tiles) = match chunks.stride {
             ..=LINE_PAIR => (chunks.stride, 1),
             stride if stride <= longest => (stride.next_multiple_of(LINE_PAIR).min(longest), 1),
@@ -49,7 +45,7 @@ impl Tiling {
             tile,
             widening,
             first_cell: data_offset::<Header>(plan.cells * tile * widening),
-            streams: program.outputs * signature.bytes() >= STREAMING_BYTES,
+            streams: streams(program.outputs * signature.bytes()),
             rounds: plan.rounds(tiles),
         }
     }
@@ -290,7 +286,7 @@ impl Round<'_> {
                 _ if from == to => {}
                 Store::ForPeer => copy_for_peer(from as *const u8, to as *mut u8, bytes),
                 Store::Streaming => copy_streaming(from as *const u8, to as *mut u8, bytes),
-                Store::Plain => ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes),
+                Store::Plain => copy(from as *const u8, to as *mut u8, bytes),
             }
         }
     }

@@ -2,15 +2,13 @@
 //!
 //! It does what the general path does, so peers may take either, and a call can change over.
 
-use std::ptr;
-
-use rccl_kernels::host::copy_for_peer;
+use rccl_kernels::host::{copy, copy_for_peer, reclaim};
 use rccl_plan::{Call, Place};
 
 use super::{Collectives, Running};
 use crate::patience::Patience;
-use crate::protocol::Ranks;
-use crate::scratch::Scratch;
+use crate::protocol::{Node, Ranks};
+use crate::scratch::{LINE_PAIR, Scratch};
 
 impl Collectives {
     /// Says whether it has done `call`. If not, [`Self::advance`] begins it or goes on with it.
@@ -45,6 +43,12 @@ impl Collectives {
         }
         // SAFETY: the caller's contract, and the team has finished the round before.
         unsafe { self.run_stage::<1>(scratch, call, &running) };
+        // The peers are done with the other half, and the next call is likely to fill as much of it.
+        let half = scratch.half(scratch.rank(), self.barrier.writing());
+        reclaim(
+            half + LINE_PAIR
+                ..half + running.tiling.cell(self.catalog.program(running.key).plan.cells),
+        );
         self.end();
         true
     }
@@ -94,7 +98,7 @@ impl Collectives {
                     unsafe {
                         match target {
                             Place::Cell { .. } => copy_for_peer(from, to, bytes),
-                            _ => ptr::copy_nonoverlapping(from, to, bytes),
+                            _ => copy(from, to, bytes),
                         }
                     }
                 }

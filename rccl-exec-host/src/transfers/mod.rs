@@ -3,9 +3,7 @@
 mod remote;
 mod team;
 
-use std::ptr;
-
-use rccl_kernels::host::{copy_streaming, finish_streaming};
+use rccl_kernels::host::{copy, copy_streaming, finish_streaming, streams};
 use rccl_plan::{Fault, Work};
 
 use self::remote::Remote;
@@ -13,7 +11,6 @@ use self::team::Team;
 use crate::Status;
 use crate::links::Links;
 use crate::protocol::Ranks;
-use crate::round::STREAMING_BYTES;
 use crate::scratch::Scratch;
 
 /// A local copy pauses this often, for the sake of peers and of an abort.
@@ -98,8 +95,8 @@ unsafe fn deliver(from: usize, to: usize, bytes: usize, total: usize) {
     let (from, to) = (from as *const u8, to as *mut u8);
     // SAFETY: the caller's contract.
     unsafe {
-        if total < STREAMING_BYTES {
-            return ptr::copy_nonoverlapping(from, to, bytes);
+        if !streams(total) {
+            return copy(from, to, bytes);
         }
         copy_streaming(from, to, bytes);
     }

@@ -1,6 +1,32 @@
-//! Copies that spare the read of cache lines that are only overwritten.
+//! Copies, each the fastest for one kind of target.
 
 use std::ptr;
+
+use super::prefetch;
+
+/// An output of this size would not stay in the cache anyway.
+pub const STREAMING_BYTES: usize = 8 << 20;
+
+/// Whether an output of `bytes` in all is best written by [`copy_streaming`].
+#[inline]
+pub fn streams(bytes: usize) -> bool {
+    bytes >= STREAMING_BYTES && !prefetch::pays()
+}
+
+/// Copies like [`ptr::copy_nonoverlapping`].
+///
+/// # Safety
+/// As for that function.
+#[inline]
+pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        match prefetch::pays_for(bytes) {
+            true => prefetch::copy(from, to, bytes),
+            false => ptr::copy_nonoverlapping(from, to, bytes),
+        }
+    }
+}
 
 /// Copies like [`ptr::copy_nonoverlapping`], for a target that other cores keep reading.
 ///
@@ -12,7 +38,7 @@ use std::ptr;
 #[inline]
 pub unsafe fn copy_for_peer(from: *const u8, to: *mut u8, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
-    if bytes >= 256 {
+    if bytes >= 256 && !prefetch::pays_for(bytes) {
         // SAFETY: the caller's contract, and the direction flag is clear in Rust code.
         return unsafe {
             std::arch::asm!(
@@ -25,7 +51,7 @@ pub unsafe fn copy_for_peer(from: *const u8, to: *mut u8, bytes: usize) {
         };
     }
     // SAFETY: the caller's contract.
-    unsafe { ptr::copy_nonoverlapping(from, to, bytes) }
+    unsafe { copy(from, to, bytes) }
 }
 
 /// Copies like [`ptr::copy_nonoverlapping`], for a target that is too large to stay cached.
@@ -55,7 +81,8 @@ pub fn finish_streaming() {
 #[target_feature(enable = "avx")]
 unsafe fn copy_with_avx(from: *const u8, to: *mut u8, bytes: usize) {
     use std::arch::x86_64::{_mm256_loadu_si256, _mm256_stream_si256};
-    const LINE: usize = 64;
+
+    use prefetch::LINE;
 
     let start = to.align_offset(LINE).min(bytes);
     let end = bytes - (bytes - start) % LINE;

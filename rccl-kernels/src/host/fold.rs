@@ -3,8 +3,8 @@
 use multiversion::multiversion;
 use rccl_device::Reduction;
 
-use super::Reducer;
 use super::element::{Element, Number};
+use super::{Reducer, prefetch};
 
 /// Elements whose partial results stay in registers while all sources pass by.
 const LANES: usize = 64;
@@ -56,13 +56,24 @@ impl<T: Element> Fold<'_, T> {
         factor: impl Fn(usize) -> Option<E> + Copy,
     ) {
         let (blocks, rest) = (self.count / LANES, self.count % LANES);
+        let prefetches = prefetch::pays_for(self.count * size_of::<E>());
         // SAFETY: the ranges end at `count`.
         unsafe {
             for block in 0..blocks {
+                if prefetches {
+                    self.prefetch::<E>(block);
+                }
                 self.block(block * LANES, LANES, combine, factor);
             }
             self.block(blocks * LANES, rest, combine, factor);
         }
+    }
+
+    #[inline(always)]
+    fn prefetch<E>(&self, block: usize) {
+        let (read, written) = (LANES * size_of::<E>(), LANES * size_of::<T>());
+        self.sources.iter().for_each(|source| prefetch::ahead_of_read(source + block * read, read));
+        prefetch::ahead_of_write(self.target.addr() + block * written, written);
     }
 
     /// # Safety

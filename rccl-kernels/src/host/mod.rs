@@ -5,11 +5,13 @@ mod element;
 #[cfg(target_arch = "x86_64")]
 mod float_mode;
 mod fold;
+mod prefetch;
 mod small_float;
 #[cfg(test)]
 mod tests;
 
-pub use copy::{copy_for_peer, copy_streaming, finish_streaming};
+pub use copy::{STREAMING_BYTES, copy, copy_for_peer, copy_streaming, finish_streaming, streams};
+pub use prefetch::reclaim;
 use rccl_device::{DataType, Fp8Format, Reduction};
 
 use self::element::Element;

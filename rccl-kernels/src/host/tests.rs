@@ -2,7 +2,7 @@
 
 use rccl_device::{DataType, Fp8Format, Reduction};
 
-use super::{Reducer, copy_streaming, finish_streaming};
+use super::{Reducer, copy, copy_for_peer, copy_streaming, finish_streaming, prefetch};
 
 type Type = (DataType, Fp8Format);
 
@@ -207,16 +207,18 @@ fn any_number_of_sources_and_elements_gives_the_defined_result() {
 }
 
 #[test]
-fn a_streaming_copy_moves_exactly_its_bytes_at_any_alignment() {
-    let from = Vec::from_iter(1..=255_u8);
-    for start in 0..64 {
-        for bytes in [0, 1, 63, 64, 65, 128, 255] {
-            let (mut to, mut expected) = ([0; 384], [0; 384]);
-            expected[start..][..bytes].copy_from_slice(&from[..bytes]);
-            // SAFETY: both ranges lie in their arrays.
-            unsafe { copy_streaming(from.as_ptr(), to.as_mut_ptr().add(start), bytes) };
-            finish_streaming();
-            assert_eq!(to, expected);
+fn every_copy_moves_exactly_its_bytes_at_any_alignment() {
+    let from = Vec::from_iter((1..=251_u8).cycle().take(5000));
+    for (kind, copy) in [copy, copy_for_peer, copy_streaming, prefetch::copy].iter().enumerate() {
+        for start in 0..64 {
+            for bytes in [0, 1, 63, 64, 65, 128, 255, 256, 2047, 2048, 5000] {
+                let (mut to, mut expected) = ([0; 5200], [0; 5200]);
+                expected[start..][..bytes].copy_from_slice(&from[..bytes]);
+                // SAFETY: both ranges lie in their arrays.
+                unsafe { copy(from.as_ptr(), to.as_mut_ptr().add(start), bytes) };
+                finish_streaming();
+                assert!(to == expected, "copy {kind} of {bytes} bytes to {start}");
+            }
         }
     }
 }

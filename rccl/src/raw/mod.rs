@@ -101,20 +101,19 @@ pub unsafe fn issue(comm: &Communicator, call: &Call, queue: Queue<'_>) -> Resul
     rank.admit()?;
     let target = queue.target(rank).map_err(|error| rank.sign(error))?;
     let Some(checked) = call.check(rank).map_err(|error| rank.sign(error))? else { return Ok(()) };
-    let work = Work { calls: slice::from_ref(&checked), ..Work::default() };
-    // SAFETY: the caller's contract.
-    unsafe {
-        match target {
-            Target::Gpu(stream) => rank.submit(work, &[stream]),
-            Target::Caller => {
-                rank.queued.drain();
-                rank.submit(work, &[])
-            }
-            Target::Worker(_) => {
-                let mut group = Group::new();
-                group.call(comm, call, queue)?;
-                group.launch()
-            }
+    let streams = match &target {
+        Target::Gpu(stream) => slice::from_ref(stream),
+        Target::Caller => {
+            rank.queued.drain();
+            &[]
         }
-    }
+        Target::Worker(_) => {
+            let mut group = Group::new();
+            group.call(comm, call, queue)?;
+            // SAFETY: the caller's contract.
+            return unsafe { group.launch() };
+        }
+    };
+    // SAFETY: the caller's contract.
+    unsafe { rank.submit(Work { calls: slice::from_ref(&checked), ..Work::default() }, streams) }
 }
