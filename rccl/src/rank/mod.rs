@@ -181,7 +181,7 @@ impl Rank {
     ///
     /// # Safety
     /// As for [`Executor::submit`].
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn submit(&self, work: Work<'_>, streams: &[Stream]) -> Result<()> {
         let mut submission = self.begin(work)?;
         // SAFETY: the caller's contract.

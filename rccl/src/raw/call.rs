@@ -200,7 +200,7 @@ struct Span {
 }
 
 impl Span {
-    #[inline]
+    #[inline(always)]
     fn new(name: &str, start: usize, bytes: usize, datatype: DataType) -> Result<Self> {
         if bytes == 0 {
             return Ok(Self { start: 0, end: 0 });
