@@ -68,12 +68,12 @@ fn descriptors_that_cannot_pass_are_a_distinct_error_on_both_sides() {
 }
 
 fn running_out_of_descriptors_is_an_error_and_no_hang() {
-    // Each limit runs out at another step: poller, listeners, links or pidfds.
+    // The poller and the listeners take 4. Each limit then runs out at another link or pidfd.
     let ranks = spawn(4, Layout::OneHost);
     order(&ranks, "timeout 1000");
     let mut failures = 0;
-    for limit in 7..20 {
-        ranks[2].order(&format!("descriptors {limit}"));
+    for limit in 4..17 {
+        ranks[2].order(&format!("spare_descriptors {limit}"));
         start(&ranks, &ranks[0].ask("id"), 4);
         ranks.iter().for_each(|puppet| puppet.send("gather 1"));
         let answers: Vec<_> = ranks.iter().map(Puppet::answer).collect();
@@ -91,19 +91,15 @@ fn running_out_of_descriptors_is_an_error_and_no_hang() {
 }
 
 fn a_rank_without_room_for_its_peers_descriptors_says_so() {
-    for peer_is_early in [false, true] {
+    for turns in [[2, 0], [0, 2]] {
         let ranks = spawn(4, Layout::OneHost);
         init(&ranks);
         // Its own parcel takes 8 and a peer's 4. So one peer's fits, whenever it comes, and three
         // do not, even if a link is still to open or to close.
         ranks[2].order("spare_descriptors 16");
-        if peer_is_early {
-            ranks[0].send("exchange 2");
+        for rank in turns {
+            ranks[rank].send(if rank == 2 { "exchange 0 1 2 3" } else { "exchange 2" });
             thread::sleep(Duration::from_millis(100));
-            ranks[2].send("exchange 0 1 2 3");
-        } else {
-            ranks[2].send("exchange 0 1 2 3");
-            ranks[0].send("exchange 2");
         }
         // Once another has its parcel, only receiving can fail.
         assert_eq!(ranks[0].answer(), "ok");

@@ -119,6 +119,7 @@ impl State {
             ["heartbeat", time] => self.options.heartbeat_limit = millis(time),
             ["descriptors", count] => limit_descriptors(number(count) as u64),
             ["spare_descriptors", count] => {
+                limit_descriptors(256);
                 // Each takes the lowest free number, so those that were inherited do not count.
                 let spare: Vec<_> = (0..number(count)).map(|_| dup(io::stdin()).unwrap()).collect();
                 limit_descriptors(spare.last().unwrap().as_raw_fd() as u64 + 1);
