@@ -2,7 +2,7 @@
 
 use rccl_device::Reduction;
 use rccl_device::link::Span;
-use rccl_kernels::host::{Reducer, copy, copy_for_peer, copy_streaming, finish_streaming, streams};
+use rccl_kernels::host::{self, Reducer, copy, copy_for_peer, copy_streaming, finish_streaming};
 use rccl_plan::{Call, Chunks, Direction, Op, Place, Step};
 
 use crate::direct::{Buffers, Direct, Unread};
@@ -11,8 +11,17 @@ use crate::program::Program;
 use crate::protocol::{Barrier, Node};
 use crate::scratch::{Header, LINE_PAIR, Scratch, data_offset};
 
+/// A rank's output of this size would not stay in the cache anyway.
+pub(crate) const STREAMING_BYTES: usize = 8 << 20;
+
 /// A reduction that makes several passes does so on pieces that stay in the first-level cache.
 const PIECE: usize = 4 << 10;
+
+/// Whether an output of `bytes` bypasses the cache. Tests take that path on every CPU.
+#[inline]
+pub(crate) fn streams(bytes: usize) -> bool {
+    bytes >= STREAMING_BYTES && (cfg!(test) || host::streaming_pays())
+}
 
 /// How one call's data is cut up.
 #[derive(Clone, Copy)]

@@ -5,12 +5,12 @@ mod linked;
 use std::thread;
 
 use rccl_device::{DataType, Device, Host, Reduction};
-use rccl_kernels::host::STREAMING_BYTES;
 use rccl_plan::{Algorithm, Call, Collective, Direction, LocalCopy, Scalar, Signature, Transfer};
 use rccl_transport_p2p::Beacon;
 
 use super::*;
 use crate::direct::Reach;
+use crate::round::STREAMING_BYTES;
 
 const FIRST_SEQUENCE: u64 = u64::MAX - 2;
 

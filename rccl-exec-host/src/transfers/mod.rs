@@ -3,7 +3,7 @@
 mod remote;
 mod team;
 
-use rccl_kernels::host::{copy, copy_streaming, finish_streaming, streams};
+use rccl_kernels::host::{copy, copy_streaming, finish_streaming};
 use rccl_plan::{Fault, Work};
 
 use self::remote::Remote;
@@ -11,6 +11,7 @@ use self::team::Team;
 use crate::Status;
 use crate::links::Links;
 use crate::protocol::Ranks;
+use crate::round::streams;
 use crate::scratch::Scratch;
 
 /// A local copy pauses this often, for the sake of peers and of an abort.

@@ -4,13 +4,10 @@ use std::ptr;
 
 use super::prefetch;
 
-/// An output of this size would not stay in the cache anyway.
-pub const STREAMING_BYTES: usize = 8 << 20;
-
-/// Whether an output of `bytes` in all is best written by [`copy_streaming`].
+/// Whether [`copy_streaming`] is ever faster than [`copy`] on this CPU.
 #[inline]
-pub fn streams(bytes: usize) -> bool {
-    bytes >= STREAMING_BYTES && !prefetch::pays()
+pub fn streaming_pays() -> bool {
+    !prefetch::pays()
 }
 
 /// Copies like [`ptr::copy_nonoverlapping`].

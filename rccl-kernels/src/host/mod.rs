@@ -10,7 +10,7 @@ mod small_float;
 #[cfg(test)]
 mod tests;
 
-pub use copy::{STREAMING_BYTES, copy, copy_for_peer, copy_streaming, finish_streaming, streams};
+pub use copy::{copy, copy_for_peer, copy_streaming, finish_streaming, streaming_pays};
 pub use prefetch::reclaim;
 use rccl_device::{DataType, Fp8Format, Reduction};
 
