@@ -45,10 +45,8 @@ impl Collectives {
         unsafe { self.run_stage::<1>(scratch, call, &running) };
         // The peers are done with the other half, and the next call is likely to fill as much of it.
         let half = scratch.half(scratch.rank(), self.barrier.writing());
-        reclaim(
-            half + LINE_PAIR
-                ..half + running.tiling.cell(self.catalog.program(running.key).plan.cells),
-        );
+        let cells = self.catalog.program(running.key).plan.cells;
+        reclaim(half + LINE_PAIR..half + running.tiling.cell(cells));
         self.end();
         true
     }

@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use super::prefetch;
+use super::prefetch::{self, LINE};
 
 /// Whether [`copy_streaming`] is ever faster than [`copy`] on this CPU.
 #[inline]
@@ -19,7 +19,7 @@ pub unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
     // SAFETY: the caller's contract.
     unsafe {
         match prefetch::pays_for(bytes) {
-            true => prefetch::copy(from, to, bytes),
+            true => copy_prefetching(from, to, bytes),
             false => ptr::copy_nonoverlapping(from, to, bytes),
         }
     }
@@ -79,17 +79,48 @@ pub fn finish_streaming() {
 unsafe fn copy_with_avx(from: *const u8, to: *mut u8, bytes: usize) {
     use std::arch::x86_64::{_mm256_loadu_si256, _mm256_stream_si256};
 
-    use prefetch::LINE;
-
-    let start = to.align_offset(LINE).min(bytes);
-    let end = bytes - (bytes - start) % LINE;
-    // SAFETY: the three parts make up the caller's range, and the middle one is aligned in `to`.
+    // SAFETY: the caller's contract, and each line is aligned in `to`.
     unsafe {
-        ptr::copy_nonoverlapping(from, to, start);
-        for line in (start..end).step_by(LINE) {
-            for at in [line, line + LINE / 2] {
+        copy_by_lines(from, to, bytes, |from, to| {
+            for at in [0, LINE / 2] {
                 _mm256_stream_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast()));
             }
+        });
+    }
+}
+
+/// # Safety
+/// As for [`copy`].
+#[multiversion::multiversion(targets("x86_64+avx"))]
+pub(super) unsafe fn copy_prefetching(from: *const u8, to: *mut u8, bytes: usize) {
+    // SAFETY: the caller's contract.
+    unsafe {
+        copy_by_lines(from, to, bytes, |from, to| {
+            prefetch::ahead_of_read(from.addr(), LINE);
+            prefetch::ahead_of_write(to.addr(), LINE);
+            ptr::copy_nonoverlapping(from, to, LINE);
+        });
+    }
+}
+
+/// Has `line` copy each whole cache line of the target, and copies the two ends itself.
+///
+/// # Safety
+/// As for [`copy`].
+#[inline(always)]
+unsafe fn copy_by_lines(
+    from: *const u8,
+    to: *mut u8,
+    bytes: usize,
+    line: impl Fn(*const u8, *mut u8),
+) {
+    let start = to.align_offset(LINE).min(bytes);
+    let end = bytes - (bytes - start) % LINE;
+    // SAFETY: the three parts make up the caller's range.
+    unsafe {
+        ptr::copy_nonoverlapping(from, to, start);
+        for at in (start..end).step_by(LINE) {
+            line(from.add(at), to.add(at));
         }
         ptr::copy_nonoverlapping(from.add(end), to.add(end), bytes - end);
     }

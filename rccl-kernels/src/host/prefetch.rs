@@ -4,7 +4,6 @@
 //! lines it has asked for ahead of time. Other CPUs are left to their own prefetchers.
 
 use std::ops::Range;
-use std::ptr;
 
 pub(super) const LINE: usize = 64;
 /// How far ahead a pass asks. It asks past its end too, where the next piece usually lies.
@@ -46,24 +45,6 @@ pub(super) fn ahead_of_read(address: usize, bytes: usize) {
 #[inline(always)]
 pub(super) fn ahead_of_write(address: usize, bytes: usize) {
     (0..bytes / LINE).for_each(|line| to_write(address + DISTANCE + line * LINE));
-}
-
-/// # Safety
-/// As for [`ptr::copy_nonoverlapping`].
-#[multiversion::multiversion(targets("x86_64+avx"))]
-pub(super) unsafe fn copy(from: *const u8, to: *mut u8, bytes: usize) {
-    let start = to.align_offset(LINE).min(bytes);
-    let end = bytes - (bytes - start) % LINE;
-    // SAFETY: the three parts make up the caller's range.
-    unsafe {
-        ptr::copy_nonoverlapping(from, to, start);
-        for line in (start..end).step_by(LINE) {
-            ahead_of_read(from.addr() + line, LINE);
-            ahead_of_write(to.addr() + line, LINE);
-            ptr::copy_nonoverlapping(from.add(line), to.add(line), LINE);
-        }
-        ptr::copy_nonoverlapping(from.add(end), to.add(end), bytes - end);
-    }
 }
 
 #[inline(always)]

@@ -2,7 +2,8 @@
 
 use rccl_device::{DataType, Fp8Format, Reduction};
 
-use super::{Reducer, copy, copy_for_peer, copy_streaming, finish_streaming, prefetch};
+use super::copy::copy_prefetching;
+use super::{Reducer, copy, copy_for_peer, copy_streaming, finish_streaming};
 
 type Type = (DataType, Fp8Format);
 
@@ -209,7 +210,7 @@ fn any_number_of_sources_and_elements_gives_the_defined_result() {
 #[test]
 fn every_copy_moves_exactly_its_bytes_at_any_alignment() {
     let from = Vec::from_iter((1..=251_u8).cycle().take(5000));
-    for (kind, copy) in [copy, copy_for_peer, copy_streaming, prefetch::copy].iter().enumerate() {
+    for (kind, copy) in [copy, copy_for_peer, copy_streaming, copy_prefetching].iter().enumerate() {
         for start in 0..64 {
             for bytes in [0, 1, 63, 64, 65, 128, 255, 256, 2047, 2048, 5000] {
                 let (mut to, mut expected) = ([0; 5200], [0; 5200]);
