@@ -9,6 +9,7 @@
 mod catalog;
 mod collectives;
 mod direct;
+mod handover;
 mod links;
 mod mail;
 mod monitor;
@@ -19,6 +20,7 @@ mod round;
 mod scratch;
 mod signals;
 mod sync;
+mod task;
 #[cfg(test)]
 mod tests;
 mod transfers;

@@ -46,7 +46,9 @@ pub(crate) struct Collectives {
     scalars: Vec<u64>,
     /// The size of the communicator.
     ranks: usize,
-    space: Workspace,
+    pub(crate) space: Workspace,
+    /// Room for the addresses that a short call reduces.
+    sources: Vec<usize>,
 }
 
 impl Collectives {
@@ -60,6 +62,7 @@ impl Collectives {
             scalars: vec![0; scratch.ranks()],
             ranks: options.cluster.ranks(),
             space: Workspace::new(Mail::new(links)),
+            sources: Vec::new(),
         }
     }
 

@@ -2,13 +2,14 @@
 //!
 //! It does what the general path does, so peers may take either, and a call can change over.
 
-use rccl_kernels::host::{copy, copy_for_peer, reclaim};
+use rccl_kernels::host::{finish_streaming, reclaim};
 use rccl_plan::{Call, Place};
 
 use super::{Collectives, Running};
 use crate::patience::Patience;
 use crate::protocol::{Node, Ranks};
 use crate::scratch::{LINE_PAIR, Scratch};
+use crate::task::Store;
 
 impl Collectives {
     /// Says whether it has done `call`. If not, [`Self::advance`] begins it or goes on with it.
@@ -82,23 +83,23 @@ impl Collectives {
             for &target in &step.targets {
                 let to = address(target, self.barrier.writing());
                 if step.reduces() {
-                    self.space.sources.clear();
-                    self.space.sources.extend(step.sources.iter().map(source));
+                    self.sources.clear();
+                    self.sources.extend(step.sources.iter().map(source));
                     let reducer = super::reducer(call, self.ranks, &self.scalars);
                     // SAFETY: a block of each place. Such a step has one target, and all the team's
                     // ranks as its sources.
-                    unsafe { reducer.reduce(&self.space.sources, to, bytes) };
-                } else if let from = source(&step.sources[0])
-                    && from != to
-                {
-                    let (from, to) = (from as *const u8, to as *mut u8);
-                    // SAFETY: two blocks, which are disjoint unless they are the same.
-                    unsafe {
-                        match target {
-                            Place::Cell { .. } => copy_for_peer(from, to, bytes),
-                            _ => copy(from, to, bytes),
-                        }
-                    }
+                    unsafe { reducer.reduce(&self.sources, to, bytes) };
+                    continue;
+                }
+                let store = match target {
+                    // SAFETY: a cell has room for a block, and the peers are done with this half.
+                    Place::Cell { .. } => unsafe { self.space.handover.store_for(to, bytes) },
+                    _ => Store::Plain,
+                };
+                // SAFETY: two blocks, which are disjoint unless they are the same.
+                unsafe { store.copy(source(&step.sources[0]), to, bytes) };
+                if store == Store::Streaming {
+                    finish_streaming();
                 }
             }
         }

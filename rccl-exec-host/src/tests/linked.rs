@@ -56,6 +56,7 @@ fn job(homes: &str) -> Vec<Executor> {
 fn every_strategy_gives_the_defined_result() {
     for homes in ["ab", "abc", "aabb", "aaab", "ababc", "aAAbb"] {
         on_threads(&mut job(homes), |rank, executor| {
+            stream_cells_of_odd_ranks(rank, executor);
             for strategy in Strategy::ALL {
                 executor.collectives.catalog.preferred = Some(strategy);
                 let cluster = executor.collectives.catalog.cluster.clone();

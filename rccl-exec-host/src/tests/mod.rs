@@ -11,6 +11,7 @@ use rccl_transport_p2p::Beacon;
 use super::*;
 use crate::direct::Reach;
 use crate::round::STREAMING_BYTES;
+use crate::task::Store;
 
 const FIRST_SEQUENCE: u64 = u64::MAX - 2;
 
@@ -157,9 +158,15 @@ impl Case {
     }
 }
 
+/// The other ranks choose by timing, which would leave streamed cells to chance.
+fn stream_cells_of_odd_ranks(rank: usize, executor: &mut Executor) {
+    executor.collectives.space.handover.forced = (rank % 2 == 1).then_some(Store::Streaming);
+}
+
 fn check_algorithm(algorithm: Algorithm, reach: Reach, ranks: usize, counts: &[usize]) {
     on_threads(&mut node(ranks, |_| reach), |rank, executor| {
         executor.collectives.catalog.prefer(algorithm);
+        stream_cells_of_odd_ranks(rank, executor);
         let served = |&collective: &Collective| algorithm.plan(collective, 0, ranks, 0).is_some();
         for collective in Collective::ALL.into_iter().filter(served) {
             Case::new(collective, ranks, 0).check_variants(
