@@ -5,6 +5,7 @@ use rccl_plan::Op;
 
 /// Work that makes several passes does so on pieces that stay in the first-level cache.
 const PIECE: usize = 4 << 10;
+const LINE: usize = 64;
 
 #[repr(align(64))]
 struct Piece([u8; PIECE]);
@@ -62,8 +63,17 @@ pub(crate) struct Task {
 }
 
 impl Task {
-    fn streams(&self) -> bool {
-        self.targets.iter().any(|target| target.store == Store::Streaming)
+    fn streamed(&self) -> impl Iterator<Item = &Target> {
+        self.targets.iter().filter(|target| target.store == Store::Streaming)
+    }
+
+    /// A piece ends where a streamed line does: a line written in two parts is first read from memory.
+    fn next_length(&self, most: usize, element: usize) -> usize {
+        if self.bytes <= most {
+            return self.bytes;
+        }
+        let past_line = self.streamed().map(|target| target.address % LINE).max().unwrap_or(0);
+        most - ((past_line / self.widenings.1) & !(element - 1))
     }
 
     /// Does the next `most` bytes at most.
@@ -76,8 +86,8 @@ impl Task {
         // A reduction goes straight to its first target, unless that takes more than a plain store.
         let straight = first.store == Store::Plain && first.to_bias.is_none();
         let one_pass = self.fold.is_none() || (straight && rest.is_empty());
-        let length =
-            self.bytes.min(if one_pass { most } else { most.min(PIECE / self.widenings.1) });
+        let most = if one_pass { most } else { most.min(PIECE / self.widenings.1) };
+        let length = self.next_length(most, reducer.datatype.size());
         let (read, written) = (length * self.widenings.0, length * self.widenings.1);
         let result = match self.fold {
             None => self.sources[0],
@@ -144,7 +154,7 @@ impl Tasks {
     /// is a source exactly.
     pub(crate) unsafe fn run(&mut self, reducer: Reducer<'_>) {
         let tasks = &mut self.list[..self.used];
-        let streams = tasks.iter().any(Task::streams);
+        let streams = tasks.iter().flat_map(Task::streamed).next().is_some();
         let is_one_stream = matches!(tasks, [only] if only.targets.len() == 1);
         let turn = if streams && !is_one_stream { PIECE } else { usize::MAX };
         while tasks.iter().any(|task| task.bytes > 0) {
