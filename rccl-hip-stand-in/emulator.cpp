@@ -2,7 +2,7 @@
 #include "kernels.hip"
 
 // The twins of those in src/block.rs.
-enum Pause : u8 { BARRIER, POLL, STEP };
+enum Pause : u8 { BARRIER, POLL, CREW_BARRIER };
 struct Hooks {
   u32 thread, block;
   void (*pause)(Hooks*, Pause);
@@ -16,5 +16,5 @@ u32 emulator_thread_index() { return hooks->thread; }
 u32 emulator_block_index() { return hooks->block; }
 void emulator_barrier() { hooks->pause(hooks, BARRIER); }
 void emulator_relax() { hooks->pause(hooks, POLL); }
-void emulator_keep_step() { hooks->pause(hooks, STEP); }
+void emulator_crew_barrier() { hooks->pause(hooks, CREW_BARRIER); }
 }

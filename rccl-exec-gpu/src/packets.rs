@@ -2,19 +2,16 @@
 
 use rccl_device::Reduction;
 use rccl_kernels::layout::{
-    Exchange, LINE_BYTES, MAX_OPERANDS, MAX_WAVE, PACKET_THREADS, PACKETS_PER_SLOT,
+    CREW, Exchange, MAX_OPERANDS, MAX_WAVE, PACKET_THREADS, PACKETS_PER_SLOT,
 };
 use rccl_plan::{Call, Collective, Cut, Signature};
 
 use crate::Options;
 use crate::collective::call_args;
-use crate::scratch::PACKET_BYTES;
 use crate::tuning::Tuning;
 
 /// The data in one packet.
-const WORD_BYTES: usize = 8;
-/// A block's packets from each peer start a cache line.
-const PACKETS_PER_LINE: usize = LINE_BYTES / PACKET_BYTES;
+const VECTOR_BYTES: usize = 16;
 
 /// One rank's part in a collective by packets.
 pub(crate) struct Part {
@@ -56,10 +53,9 @@ impl Packets {
             return None;
         }
 
-        let words = chunks.stride.div_ceil(WORD_BYTES);
-        let preferred = (tuning.packets_per_block / ranks).clamp(1, words);
-        let per_block =
-            preferred.max(words.div_ceil(max_blocks)).next_multiple_of(PACKETS_PER_LINE);
+        let vectors = chunks.stride.div_ceil(VECTOR_BYTES);
+        let preferred = (tuning.packets_per_block / ranks).clamp(1, vectors);
+        let per_block = preferred.max(vectors.div_ceil(max_blocks)).next_multiple_of(CREW);
         let operands = if collective.reduces() { ranks * per_block } else { 0 };
         if streams * per_block > PACKETS_PER_SLOT || operands > MAX_OPERANDS {
             return None;
@@ -74,22 +70,23 @@ impl Packets {
         let exchange = Exchange {
             call: call_args(call),
             send_to: if inputs > 0 { set(others_receive) } else { 0 },
-            reduce_from: if outputs > 0 && collective.reduces() { everyone } else { 0 },
-            collect_from: match outputs > 0 && (two_shot || !collective.reduces()) {
-                true => set(others_send) & !me,
-                false => 0,
+            reduces: (outputs > 0 && collective.reduces()).into(),
+            collect_from: match outputs {
+                0 => 0,
+                _ if collective.reduces() && !two_shot => me,
+                _ => set(others_send),
             },
             stride: chunks.stride as u32,
             end: chunks.end.min(chunks.stride * ranks) as u32,
             input_stride: stride(inputs),
             output_stride: stride(outputs),
-            words: per_block as u16,
+            vectors: per_block as u16,
             first_block: 0,
             reciprocal: (1_u32 << 31).div_ceil(per_block as u32),
         };
         Some(Part {
             exchange,
-            blocks: words.div_ceil(per_block),
+            blocks: vectors.div_ceil(per_block),
             // With a wave to spare for the greetings.
             threads: PACKET_THREADS.min((ranks * per_block).next_multiple_of(MAX_WAVE) + MAX_WAVE),
         })

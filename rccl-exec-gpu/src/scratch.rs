@@ -15,7 +15,7 @@ use crate::tuning::Tuning;
 /// Rings shrink as ranks are added, so that all of them together stay within this.
 const RINGS_BYTES: usize = 16 << 20;
 
-pub(crate) const PACKET_BYTES: usize = 16;
+const PACKET_BYTES: usize = 32;
 
 /// A team's memory, zeroed and mapped for one rank's GPU, by seat.
 pub struct Scratch {

@@ -44,7 +44,7 @@ impl Tuning {
             packet_bytes: 512 * KIB,
             broadcast_packet_bytes: 512 * KIB,
             one_shot_bytes: 192 * KIB,
-            packets_per_block: 256,
+            packets_per_block: 128,
             slot_bytes: 256 * KIB,
             ring_bytes: 256 * KIB,
             lent_message_bytes: 256 * KIB,
@@ -52,12 +52,13 @@ impl Tuning {
         match options.fabric {
             // The ranks share one memory's bandwidth, and one cache.
             Fabric::Memory => {
+                let peers = (options.ranks - 1).max(1);
                 let blocks = (options.ranks * options.max_blocks).next_power_of_two();
                 // With a shorter tile for each peer, a round is mostly its barrier.
-                let least_slot = ((options.ranks - 1) * 16 * KIB).clamp(64 * KIB, 128 * KIB);
+                let least_slot = (peers * 16 * KIB).clamp(64 * KIB, 128 * KIB);
                 let all_slots = (options.ranks * 4096 * KIB).min(12_288 * KIB);
                 Self {
-                    packet_bytes: 4096 * KIB / options.ranks,
+                    packet_bytes: 3584 * KIB / peers,
                     broadcast_packet_bytes: 8192 * KIB / options.ranks,
                     slot_bytes: (all_slots / blocks).clamp(least_slot, 512 * KIB),
                     ring_bytes: (16_384 * KIB / blocks).clamp(128 * KIB, 512 * KIB),

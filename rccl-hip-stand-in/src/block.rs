@@ -12,6 +12,8 @@ use corosensei::{Coroutine, CoroutineResult, Yielder};
 use memmap2::{MmapOptions, MmapRaw};
 
 const MOST_LANES: usize = 1024;
+/// The lanes that a crew barrier joins.
+const CREW: usize = 32;
 /// Not a multiple of a page, or the tops of all stacks would share a few cache sets.
 const STACK_BYTES: usize = (32 << 10) + 320;
 /// Enough that a wait can count its way to its next look at the abort flag.
@@ -22,13 +24,12 @@ const LONGEST_NAP: Duration = Duration::from_micros(250);
 /// The twin of `Pause` in `emulator.cpp`, which makes its values.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
+#[expect(dead_code)]
 enum Pause {
     Barrier,
     /// It has polled in vain.
-    #[expect(dead_code)]
     Poll,
-    /// It lets every other lane run once, so that those of a wave stay in step.
-    Step,
+    CrewBarrier,
 }
 
 /// The twin of `Hooks` in `emulator.cpp`, with one more field.
@@ -94,6 +95,7 @@ impl Block {
         }));
 
         let (mut runnable, mut at_barrier) = (Vec::new(), Vec::from_iter(0..self.threads));
+        let mut at_crew_barrier = vec![Vec::new(); (self.threads as usize).div_ceil(CREW)];
         let (mut switches, mut nap) = (0, Duration::ZERO);
         // As on AMD's chips, a lane that has ended counts as having reached every barrier.
         while !at_barrier.is_empty() {
@@ -112,11 +114,19 @@ impl Block {
                     let CoroutineResult::Yield(why) = lanes[lane as usize].resume(()) else {
                         return false;
                     };
-                    has_polled &= why != Pause::Step;
-                    at_barrier.extend((why == Pause::Barrier).then_some(lane));
-                    why != Pause::Barrier
+                    match why {
+                        Pause::Barrier => at_barrier.push(lane),
+                        Pause::CrewBarrier => at_crew_barrier[lane as usize / CREW].push(lane),
+                        Pause::Poll => {}
+                    }
+                    why == Pause::Poll
                 });
+                for crew in at_crew_barrier.iter_mut().filter(|crew| crew.len() == CREW) {
+                    runnable.append(crew);
+                    has_polled = false;
+                }
             }
+            assert!(at_crew_barrier.iter().all(Vec::is_empty), "a lane missed its crew's barrier");
         }
     }
 }

@@ -52,16 +52,15 @@ template <u32 N> DEVICE void finish_loads(u64 address, Vector (&vectors)[N], u32
   }
 }
 
-// Stores the crew's `bytes` at any alignment. They pass through shared memory, which shifts them
-// down to the first aligned address; the two ends go byte by byte.
-DEVICE void store_shifted(u64 start, Vector first, Vector second, u32 bytes) {
-  SHARED Vector trays[CREWS][2 * CREW + 1];
-  Vector* tray = trays[crew_index()];
+// Stores the crew's `bytes` at any alignment. They pass through its `tray` in shared memory, which
+// shifts them down to the first aligned address; the two ends go byte by byte. It reads one vector
+// past the tray, and ignores that.
+template <u32 N> DEVICE void store_shifted(Vector* tray, u64 start, const Vector* vectors, u32 bytes) {
   const u32 member = member_index();
-  tray[member] = first, tray[CREW + member] = second;
+  UNROLL for (u32 i = 0; i < N; i++) tray[i * CREW + member] = vectors[i];
   crew_barrier();
   const u32 head = min(bytes, u32(-start % 16)), body = (bytes - head) / 16 * 16;
-  UNROLL for (u32 at = 0; at < 2 * CREW_BYTES; at += CREW_BYTES) {
+  UNROLL for (u32 at = 0; at < N * CREW_BYTES; at += CREW_BYTES) {
     const u32* words = (const u32*)tray + (head + at) / 4 + member * 4;
     const Vector shifted = splice(Vector{words[0], words[1], words[2], words[3]}, Vector(words[4]), head % 4);
     if (at + member * 16 < body) store_streaming(start + head + at + member * 16, shifted);
@@ -72,9 +71,14 @@ DEVICE void store_shifted(u64 start, Vector first, Vector second, u32 bytes) {
   crew_barrier();
 }
 
+DEVICE Vector* own_tray() {
+  SHARED Vector trays[CREWS][2 * CREW + 1];
+  return trays[crew_index()];
+}
+
 template <u32 N> DEVICE void store_ragged(u64 start, const Vector (&vectors)[N], u32 bytes) {
   UNROLL for (u32 i = 0; i < N; i += 2) {
     const u32 done = i * CREW_BYTES;
-    if (done < bytes) store_shifted(start + done, vectors[i], vectors[i + 1], min(bytes - done, 2 * CREW_BYTES));
+    if (done < bytes) store_shifted<2>(own_tray(), start + done, &vectors[i], min(bytes - done, 2 * CREW_BYTES));
   }
 }

@@ -33,9 +33,6 @@ using Pair = u64 __attribute__((ext_vector_type(2)));
 #define GLOBAL
 #endif
 
-// The threads that work on one piece: a wave, or half of one.
-constexpr u32 CREW = 32;
-
 #define INLINE __attribute__((always_inline))
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("nounroll")
@@ -196,14 +193,14 @@ DEVICE void acquire() { __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, ""); }
 
 // The emulator runs a block on one thread, and switches between its lanes in the last three.
 extern "C" u32 emulator_thread_index(), emulator_block_index();
-extern "C" void emulator_barrier(), emulator_relax(), emulator_keep_step();
+extern "C" void emulator_barrier(), emulator_relax(), emulator_crew_barrier();
 
 DEVICE u32 thread_index() { return emulator_thread_index(); }
 DEVICE u32 block_index() { return emulator_block_index(); }
 DEVICE void barrier() { emulator_barrier(); }
 DEVICE void relax() { emulator_relax(); }
 DEVICE u32 opaque(u32 value) { return value; }
-DEVICE void crew_barrier() { emulator_keep_step(); }
+DEVICE void crew_barrier() { emulator_crew_barrier(); }
 DEVICE Vector load_streaming(u64 address) { return *global<Vector>(address); }
 DEVICE void store_streaming(u64 address, Vector v) { *global<Vector>(address) = v; }
 DEVICE void release() { __atomic_thread_fence(__ATOMIC_RELEASE); }

@@ -50,16 +50,18 @@ shared! {
     const PACKET_THREADS: usize = 1024;
     /// The largest block of the plan and transfer kernels.
     const BULK_THREADS: usize = 512;
+    /// The threads that work on one piece: a wave, or half of one.
+    const CREW: usize = 32;
     /// Different writers stay this far apart.
     const LINE_BYTES: usize = 128;
     /// The bits of a greeting's word that hold the signature.
     const SIGNATURE_BITS: u32 = 48;
     /// A bit of a greeting that no signature has: the lent buffers must only be read.
     const READ_ONLY: u64 = 1 << 47;
-    /// The 16-byte packets that one block can receive.
-    const PACKETS_PER_SLOT: usize = 8192;
+    /// The packets that one block can receive.
+    const PACKETS_PER_SLOT: usize = 4096;
     /// The most packets that one block can reduce. Their data must fit in 48 KiB of shared memory.
-    const MAX_OPERANDS: usize = 5632;
+    const MAX_OPERANDS: usize = 2816;
     /// The most calls in one launch, whose arguments must stay under 4 KiB.
     const MAX_FUSED_CALLS: usize = 32;
     /// The most ranks whose collectives can use each other's buffers.
@@ -272,11 +274,11 @@ shared! {
     struct Exchange {
         /// The call.
         call: CallArgs,
-        /// Who gets a chunk of the input. This rank keeps its own, to reduce or as output.
+        /// Which peers get a chunk of the input.
         send_to: u64,
-        /// Everyone if this rank reduces, or else no one.
-        reduce_from: u64,
-        /// Whose chunks go to the output. After a reduction, they get our result in turn.
+        /// 1 if this rank reduces everyone's chunks.
+        reduces: u64,
+        /// Whose chunks go to the output, or whose results. Those peers get our result in turn.
         collect_from: u64,
         /// From one chunk to the next.
         stride: u32,
@@ -286,11 +288,11 @@ shared! {
         input_stride: u32,
         /// The same for the output.
         output_stride: u32,
-        /// How many words of each chunk a block takes.
-        words: u16,
+        /// How many vectors of each chunk a block takes: a multiple of [`CREW`].
+        vectors: u16,
         /// The first of the launch's blocks that serve it.
         first_block: u16,
-        /// 2^31 over `words`, rounded up, since a GPU has no quick division.
+        /// 2^31 over `vectors`, rounded up, since a GPU has no quick division.
         reciprocal: u32,
     }
 
