@@ -44,7 +44,9 @@ impl Packets {
             && ranks > 2
             && ranks * bytes > tuning.one_shot_bytes;
         let chunks = if two_shot { Cut::Shards(ranks) } else { Cut::Blocks }.chunks(bytes);
-        let streams = ranks << u32::from(two_shot);
+        // A rank that is not the root stands for all that are not.
+        let (others_send, others_receive) = collective.blocks(root + 1, ranks, root);
+        let streams = if others_send > 0 { ranks << u32::from(two_shot) } else { 1 };
         let limit = match collective {
             Collective::Broadcast => tuning.broadcast_packet_bytes,
             _ => tuning.packet_bytes,
@@ -63,19 +65,18 @@ impl Packets {
 
         let (everyone, me) = (u64::MAX >> (64 - ranks), 1 << rank);
         let (inputs, outputs) = collective.blocks(rank, ranks, root);
-        // A rank that is not the root stands for all that are not.
-        let (others_send, others_receive) = collective.blocks(root + 1, ranks, root);
         let set = |all: usize| if all > 0 { everyone } else { 1 << root };
         let stride = |blocks: usize| if two_shot || blocks > 1 { chunks.stride as u32 } else { 0 };
         let exchange = Exchange {
             call: call_args(call),
             send_to: if inputs > 0 { set(others_receive) } else { 0 },
-            reduces: (outputs > 0 && collective.reduces()).into(),
             collect_from: match outputs {
                 0 => 0,
                 _ if collective.reduces() && !two_shot => me,
                 _ => set(others_send),
             },
+            reduces: (outputs > 0 && collective.reduces()).into(),
+            sender_stride: if streams > 1 { per_block as u32 } else { 0 },
             stride: chunks.stride as u32,
             end: chunks.end.min(chunks.stride * ranks) as u32,
             input_stride: stride(inputs),

@@ -59,7 +59,7 @@ impl Tuning {
                 let all_slots = (options.ranks * 4096 * KIB).min(12_288 * KIB);
                 Self {
                     packet_bytes: 3584 * KIB / peers,
-                    broadcast_packet_bytes: 8192 * KIB / options.ranks,
+                    broadcast_packet_bytes: 18_432 * KIB / options.ranks,
                     slot_bytes: (all_slots / blocks).clamp(least_slot, 512 * KIB),
                     ring_bytes: (16_384 * KIB / blocks).clamp(128 * KIB, 512 * KIB),
                     ..over_links

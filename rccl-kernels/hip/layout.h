@@ -119,8 +119,9 @@ struct CallArgs {
 struct Exchange {
   CallArgs call;
   u64 send_to;
-  u64 reduces;
   u64 collect_from;
+  u32 reduces;
+  u32 sender_stride;
   u32 stride;
   u32 end;
   u32 input_stride;

@@ -107,7 +107,7 @@ template <class Element> struct PacketRun {
       if (!(exchange.collect_from >> from.rank & 1)) continue;
       Vector data = {};
       if (number < vectors) data = exchange.reduces ? operands[number] : read(from);
-      else if (ok && from.offset < exchange.stride) ok = slot.receive(job, from.rank, first + from.rank * vectors + from.index, data);
+      else if (ok && from.offset < exchange.stride) ok = slot.receive(job, from.rank, first + from.rank * exchange.sender_stride + from.index, data);
       write(from, data, ok);
     }
     return ok;
@@ -167,7 +167,7 @@ DEVICE void exchange_packets(const Team& team, PacketRing ring, const Exchange& 
   const PacketSlot slot(ring, counters.slots + block_index());
   if (ok && block == 0) greeter.greet(job);
   while (ok) {
-    if (sends) slot.send(scratch, team.rank * run.vectors + to.index, data);
+    if (sends) slot.send(scratch, team.rank * exchange.sender_stride + to.index, data);
     if ((number += team.threads) >= run.spots) break;
     to = run.target(number), sends = run.exists(to, exchange.send_to);
     if (sends) scratch = state_of(team)->scratch[to.rank], data = run.read(to);

@@ -276,10 +276,12 @@ shared! {
         call: CallArgs,
         /// Which peers get a chunk of the input.
         send_to: u64,
-        /// 1 if this rank reduces everyone's chunks.
-        reduces: u64,
         /// Whose chunks go to the output, or whose results. Those peers get our result in turn.
         collect_from: u64,
+        /// 1 if this rank reduces everyone's chunks.
+        reduces: u32,
+        /// From one sender's packets in a slot to the next's, or 0 if only a root sends.
+        sender_stride: u32,
         /// From one chunk to the next.
         stride: u32,
         /// No chunk reaches past this offset.
