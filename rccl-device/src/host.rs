@@ -5,11 +5,11 @@ use std::os::fd::OwnedFd;
 use std::sync::LazyLock;
 use std::{ptr, thread};
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::MmapOptions;
 use rustix::fs::{self, MemfdFlags, SealFlags};
 use rustix::mm::{self, MapFlags, ProtFlags};
 
-use crate::{Backend, Device, DeviceInfo, Error, Fp8Format, Handle, Region, Result};
+use crate::{Backend, Device, DeviceInfo, Error, Fp8Format, Handle, Region, Result, huge_pages};
 
 /// The CPU and its ordinary memory.
 #[derive(Clone, Copy, Debug)]
@@ -30,8 +30,8 @@ impl Device for Host {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Region> {
-        let map = MmapOptions::new().len(bytes).map_anon().map_err(Error::system("mmap"))?;
-        Ok(region(map.into()))
+        let mut map = MmapOptions::new().len(bytes).map_anon().map_err(Error::system("mmap"))?;
+        Ok(Region::new(map.as_mut_ptr() as usize, bytes, map))
     }
 
     fn allocate_shared(&self, bytes: usize) -> Result<(Region, Handle)> {
@@ -40,20 +40,27 @@ impl Device for Host {
         fs::ftruncate(&file, bytes as u64).map_err(Error::system("ftruncate"))?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
             .map_err(Error::system("fcntl(F_ADD_SEALS)"))?;
-        Ok((map(&file, bytes)?, Handle::of_descriptor(file, bytes)))
+        let handle = Handle::of_descriptor(file, bytes);
+        Ok((self.open(&handle)?, handle))
+    }
+
+    fn allocate_buffer(&self, bytes: usize) -> Result<(Region, Handle)> {
+        self.allocate_shared(bytes).inspect(|(region, _)| huge_pages::gather(region))
     }
 
     fn open(&self, handle: &Handle) -> Result<Region> {
-        let (file, bytes) = sealed(handle)?;
-        map(file, bytes)
+        self.open_within(handle, &self.reserve(sealed(handle)?.1)?, 0)
     }
 
     fn reserve(&self, bytes: usize) -> Result<Region> {
+        let alignment = if bytes < huge_pages::BYTES { 1 } else { huge_pages::BYTES };
+        let room = bytes.saturating_add(alignment - 1);
         // SAFETY: the kernel chooses the address.
         let address =
-            unsafe { mm::mmap_anonymous(ptr::null_mut(), bytes, ProtFlags::empty(), VACANT) };
+            unsafe { mm::mmap_anonymous(ptr::null_mut(), room, ProtFlags::empty(), VACANT) };
         let address = address.map_err(Error::system("mmap"))? as usize;
-        Ok(Region::new(address, bytes, Reservation { address, bytes }))
+        let start = address.next_multiple_of(alignment);
+        Ok(Region::new(start, bytes, Reservation { address, bytes: room }))
     }
 
     fn open_within(&self, handle: &Handle, range: &Region, offset: usize) -> Result<Region> {
@@ -117,14 +124,6 @@ fn sealed(handle: &Handle) -> Result<(&OwnedFd, usize)> {
         return Err(Error::BadHandle("it is not a sealed memfd of the stated length"));
     }
     Ok((file, bytes))
-}
-
-fn map(file: &OwnedFd, bytes: usize) -> Result<Region> {
-    MmapOptions::new().len(bytes).map_raw(file).map(region).map_err(Error::system("mmap"))
-}
-
-fn region(map: MmapRaw) -> Region {
-    Region::new(map.as_ptr() as usize, map.len(), map)
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod error;
 pub mod fifo;
 pub mod gpu;
 mod host;
+mod huge_pages;
 pub mod link;
 pub mod loans;
 mod region;
