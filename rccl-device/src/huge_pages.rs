@@ -1,4 +1,4 @@
-//! Puts a user's shared buffer in huge pages, over which a long pass is a sixth faster.
+//! Puts a user's shared buffer in huge pages, over which a long pass is up to a sixth faster.
 //!
 //! Most systems give shared memory none of their own accord, but from Linux 6.1 they do on request.
 
@@ -6,16 +6,14 @@ use crate::Region;
 
 /// A mapping can use them only if it starts at a multiple of this.
 pub(crate) const BYTES: usize = 2 << 20;
+/// What is converted takes up RAM at once, which a vast buffer that is hardly used must not.
+const MOST_BYTES: usize = 1 << 30;
 
-/// Converts as much of `memory` as the system will, which then takes up RAM at once.
+/// Converts the start of `memory`, as far as the system will.
 pub(crate) fn gather(memory: &Region) {
-    let system = rustix::system::sysinfo();
-    if memory.bytes() > system.totalram as usize * system.mem_unit as usize {
-        return;
-    }
     // SAFETY: a part of the region, whose contents neither advice changes.
     let advise = |at, bytes, advice| unsafe { libc::madvise(at as _, bytes, advice) == 0 };
-    for page in (memory.address()..).step_by(BYTES).take(memory.bytes() / BYTES) {
+    for page in (memory.address()..).step_by(BYTES).take(memory.bytes().min(MOST_BYTES) / BYTES) {
         // Linux does not collapse a range that is all hole.
         if !(advise(page, 1, libc::MADV_POPULATE_WRITE) && advise(page, BYTES, libc::MADV_COLLAPSE))
         {
@@ -56,5 +54,12 @@ mod tests {
             return eprintln!("not run: this system gives shared memory no huge pages");
         }
         assert_eq!([huge, huge_kib(&peers[0]), huge_kib(&peers[1])], [4096; 3]);
+    }
+
+    #[test]
+    fn a_vast_buffer_takes_little_ram_before_it_is_used() {
+        let file = Host.allocate_buffer(2 * MOST_BYTES).unwrap().1.descriptor.unwrap();
+        let taken = rustix::fs::fstat(file).unwrap().st_blocks as usize * 512;
+        assert!(taken <= MOST_BYTES, "{taken}");
     }
 }

@@ -150,7 +150,7 @@ impl Tasks {
     /// run while its stores drain.
     ///
     /// # Safety
-    /// Their sources and targets are valid, and none writes what another uses. In place, a target
+    /// Their sources and targets are valid, and none changes what another uses. In place, a target
     /// is a source exactly.
     pub(crate) unsafe fn run(&mut self, reducer: Reducer<'_>) {
         let tasks = &mut self.list[..self.used];
