@@ -40,8 +40,7 @@ impl Device for Host {
         fs::ftruncate(&file, bytes as u64).map_err(Error::system("ftruncate"))?;
         fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)
             .map_err(Error::system("fcntl(F_ADD_SEALS)"))?;
-        let handle = Handle::of_descriptor(file, bytes);
-        Ok((self.open(&handle)?, handle))
+        Ok((map(&file, bytes, &self.reserve(bytes)?, 0)?, Handle::of_descriptor(file, bytes)))
     }
 
     fn allocate_buffer(&self, bytes: usize) -> Result<(Region, Handle)> {
@@ -49,7 +48,8 @@ impl Device for Host {
     }
 
     fn open(&self, handle: &Handle) -> Result<Region> {
-        self.open_within(handle, &self.reserve(sealed(handle)?.1)?, 0)
+        let (file, bytes) = sealed(handle)?;
+        map(file, bytes, &self.reserve(bytes)?, 0)
     }
 
     fn reserve(&self, bytes: usize) -> Result<Region> {
@@ -65,13 +65,7 @@ impl Device for Host {
 
     fn open_within(&self, handle: &Handle, range: &Region, offset: usize) -> Result<Region> {
         let (file, bytes) = sealed(handle)?;
-        let address = range.place(offset, bytes)?;
-        let (access, flags) =
-            (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
-        // SAFETY: it replaces pages of the reservation, to which there is no reference.
-        unsafe { mm::mmap(address as _, bytes, access, flags, file, 0) }
-            .map_err(Error::system("mmap"))?;
-        Ok(Region::new(address, bytes, Tenant { address, bytes, _range: range.clone() }))
+        map(file, bytes, range, offset)
     }
 
     fn map_host(&self, memory: Region) -> Result<Region> {
@@ -124,6 +118,16 @@ fn sealed(handle: &Handle) -> Result<(&OwnedFd, usize)> {
         return Err(Error::BadHandle("it is not a sealed memfd of the stated length"));
     }
     Ok((file, bytes))
+}
+
+/// Maps a sealed `file` at `offset` in a reserved `range`.
+fn map(file: &OwnedFd, bytes: usize, range: &Region, offset: usize) -> Result<Region> {
+    let address = range.place(offset, bytes)?;
+    let (access, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
+    // SAFETY: it replaces pages of the reservation, to which there is no reference.
+    unsafe { mm::mmap(address as _, bytes, access, flags, file, 0) }
+        .map_err(Error::system("mmap"))?;
+    Ok(Region::new(address, bytes, Tenant { address, bytes, _range: range.clone() }))
 }
 
 #[cfg(test)]

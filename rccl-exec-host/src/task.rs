@@ -1,11 +1,10 @@
 //! The reading, reducing and writing that a round comes down to.
 
-use rccl_kernels::host::{Reducer, copy, copy_for_peer, copy_streaming, finish_streaming};
+use rccl_kernels::host::{LINE, Reducer, copy, copy_for_peer, copy_streaming, finish_streaming};
 use rccl_plan::Op;
 
 /// Work that makes several passes does so on pieces that stay in the first-level cache.
 const PIECE: usize = 4 << 10;
-const LINE: usize = 64;
 
 #[repr(align(64))]
 struct Piece([u8; PIECE]);
@@ -33,6 +32,19 @@ impl Store {
                 Self::ForPeer => copy_for_peer(source, target, bytes),
                 Self::Streaming => copy_streaming(source, target, bytes),
             }
+        }
+    }
+
+    /// Copies, and leaves the target ready for anyone to touch.
+    ///
+    /// # Safety
+    /// As for [`Self::copy`].
+    #[inline]
+    pub(crate) unsafe fn copy_and_finish(self, from: usize, to: usize, bytes: usize) {
+        // SAFETY: the caller's contract.
+        unsafe { self.copy(from, to, bytes) };
+        if self == Self::Streaming {
+            finish_streaming();
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! It does what the general path does, so peers may take either, and a call can change over.
 
-use rccl_kernels::host::{finish_streaming, reclaim};
+use rccl_kernels::host::reclaim;
 use rccl_plan::{Call, Place};
 
 use super::{Collectives, Running};
@@ -97,10 +97,7 @@ impl Collectives {
                     _ => Store::Plain,
                 };
                 // SAFETY: two blocks, which are disjoint unless they are the same.
-                unsafe { store.copy(source(&step.sources[0]), to, bytes) };
-                if store == Store::Streaming {
-                    finish_streaming();
-                }
+                unsafe { store.copy_and_finish(source(&step.sources[0]), to, bytes) };
             }
         }
     }

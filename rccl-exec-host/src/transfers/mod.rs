@@ -3,7 +3,6 @@
 mod remote;
 mod team;
 
-use rccl_kernels::host::{copy, copy_streaming, finish_streaming};
 use rccl_plan::{Fault, Work};
 
 use self::remote::Remote;
@@ -13,6 +12,7 @@ use crate::links::Links;
 use crate::protocol::Ranks;
 use crate::round::streams;
 use crate::scratch::Scratch;
+use crate::task::Store;
 
 /// A local copy pauses this often, for the sake of peers and of an abort.
 const COPY_PIECE: usize = 128 << 10;
@@ -93,13 +93,7 @@ impl Transfers {
 /// # Safety
 /// Both ranges are valid and disjoint.
 unsafe fn deliver(from: usize, to: usize, bytes: usize, total: usize) {
-    let (from, to) = (from as *const u8, to as *mut u8);
+    let store = if streams(total) { Store::Streaming } else { Store::Plain };
     // SAFETY: the caller's contract.
-    unsafe {
-        if !streams(total) {
-            return copy(from, to, bytes);
-        }
-        copy_streaming(from, to, bytes);
-    }
-    finish_streaming();
+    unsafe { store.copy_and_finish(from, to, bytes) };
 }

@@ -11,7 +11,7 @@ mod small_float;
 mod tests;
 
 pub use copy::{copy, copy_for_peer, copy_streaming, finish_streaming, streaming_pays};
-pub use prefetch::reclaim;
+pub use prefetch::{LINE, reclaim};
 use rccl_device::{DataType, Fp8Format, Reduction};
 
 use self::element::Element;

@@ -5,7 +5,8 @@
 
 use std::ops::Range;
 
-pub(super) const LINE: usize = 64;
+/// The bytes in a cache line.
+pub const LINE: usize = 64;
 /// How far ahead a pass asks. It asks past its end too, where the next piece usually lies.
 const DISTANCE: usize = 1 << 10;
 /// A shorter pass would mostly fetch lines that it does not use.
